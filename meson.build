@@ -1,0 +1,45 @@
+project(
+  'rowscale',
+  'c', 'cython',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.4',
+  default_options: ['buildtype=release'],
+)
+
+py = import('python').find_installation(pure: false)
+numpy = dependency('numpy')
+checked = get_option('boundscheck')
+
+add_project_arguments(
+  '-Xlanguage_level=3,cdivision=True,wraparound=False,initializedcheck=False',
+  '-Xauto_pickle=False,boundscheck=' + checked.to_string('True', 'False'),
+  '-I', meson.current_source_dir() / 'src',
+  language: 'cython',
+)
+add_project_arguments(
+  '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+  checked ? ['-UNDEBUG'] : [],
+  # A fused multiply-add would change the last bit; errno would keep sqrt scalar.
+  meson.get_compiler('c').get_supported_arguments(
+    '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
+  ),
+  language: 'c',
+)
+
+install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_directories: [
+  '__pycache__', '_containers/__pycache__', '_kernels/__pycache__', 'sklearn/__pycache__',
+])
+
+foreach kernel : [
+  'dense', 'extents', 'grid', 'indices', 'products', 'roots', 'rowscale_jobs', 'sparse',
+  'sums', 'tile',
+]
+  py.extension_module(
+    kernel,
+    'src/rowscale/_kernels' / kernel + '.pyx',
+    dependencies: numpy,
+    subdir: 'rowscale/_kernels',
+    install: true,
+  )
+endforeach

@@ -1,0 +1,55 @@
+cimport numpy as cnp
+
+ctypedef long double longdouble
+
+ctypedef fused real_t:
+    float
+    double
+    longdouble
+
+# A window on an array: lines of values, in any dtype, alignment and byte order.
+cdef struct Grid:
+    char* data
+    Py_ssize_t line_stride  # bytes from one line to the next
+    Py_ssize_t stride       # bytes from one value of a line to the next
+    char kind               # as in NumPy: b, i, u, f or c
+    int itemsize
+    int real_size           # the size of the C real that values are computed in
+    bint swapped
+    bint direct             # the values are such reals already, aligned and native
+    char* low               # the array's extent
+    char* high
+
+cdef enum:
+    STAGE = 128  # values converted at a time
+
+cdef Grid grid_of(cnp.ndarray array) noexcept
+cdef void load(const Grid* grid, Py_ssize_t n, void* reals) noexcept nogil
+cdef void store(const Grid* grid, Py_ssize_t n, const void* reals) noexcept nogil
+cdef const double* as_doubles(
+    const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
+) noexcept nogil
+
+
+cdef inline void advance(Grid* grid, Py_ssize_t lines, Py_ssize_t values) noexcept nogil:
+    grid.data += lines * grid.line_stride + values * grid.stride
+
+
+cdef inline void transpose(Grid* grid) noexcept nogil:
+    grid.line_stride, grid.stride = grid.stride, grid.line_stride
+
+
+cdef inline Py_ssize_t magnitude(Py_ssize_t stride) noexcept nogil:
+    return -stride if stride < 0 else stride
+
+
+cdef inline bint holds(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width
+) noexcept nogil:
+    """Whether the window lies within its array. Builds with bounds checks assert it."""
+    cdef Py_ssize_t down = (n_lines - 1) * grid.line_stride
+    cdef Py_ssize_t across = (width - 1) * grid.stride
+    return n_lines == 0 or width == 0 or (
+        grid.data + min(down, 0) + min(across, 0) >= grid.low
+        and grid.data + max(down, 0) + max(across, 0) + grid.itemsize <= grid.high
+    )

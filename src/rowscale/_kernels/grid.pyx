@@ -1,0 +1,222 @@
+"""Reading and writing values that the arithmetic loops cannot touch directly.
+
+Integers, float16, and unaligned or byte-swapped values pass through a small buffer of
+C reals. Every dtype thus shares the loops, the threads and the promise not to fail.
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport (
+    int8_t,
+    int16_t,
+    int32_t,
+    int64_t,
+    uint8_t,
+    uint16_t,
+    uint32_t,
+    uint64_t,
+)
+from libc.string cimport memcpy
+
+from rowscale._kernels.compiler cimport expect, inlined
+
+cnp.import_array()
+
+ctypedef fused number_t:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    longdouble
+
+cdef union Bits:
+    double value
+    uint64_t bits
+
+
+cdef Grid grid_of(cnp.ndarray array) noexcept:
+    """The last two axes of a numeric array; a 1-D array is a single line."""
+    cdef Grid grid
+    cdef int axis, ndim = cnp.PyArray_NDIM(array)
+    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(array)
+    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
+    cdef Py_ssize_t reach
+    grid.data = grid.low = grid.high = cnp.PyArray_BYTES(array)
+    grid.kind = array.descr.kind
+    grid.itemsize = cnp.PyArray_ITEMSIZE(array)
+    grid.stride = strides[ndim - 1]
+    grid.line_stride = strides[ndim - 2] if ndim > 1 else 0
+    grid.swapped = not cnp.PyArray_ISNOTSWAPPED(array)
+    grid.direct = grid.kind == b"c" or (grid.kind == b"f" and grid.itemsize > 2)
+    if not grid.direct:
+        grid.real_size = sizeof(double)
+    elif grid.kind == b"c":
+        grid.real_size = grid.itemsize // 2
+    else:
+        grid.real_size = grid.itemsize
+    if grid.swapped or not cnp.PyArray_ISALIGNED(array):
+        grid.direct = False
+    if cnp.PyArray_SIZE(array):
+        grid.high += grid.itemsize
+        for axis in range(ndim):
+            reach = (shape[axis] - 1) * strides[axis]
+            grid.low += min(reach, 0)
+            grid.high += max(reach, 0)
+            # Where alignment is less than size, a stride may fall between two reals.
+            if reach and strides[axis] & (grid.real_size - 1):
+                grid.direct = False
+    return grid
+
+
+cdef inline double half_to_double(uint16_t half) noexcept nogil:
+    cdef Bits x, rebias
+    x.bits = <uint64_t>(half & 0x7fff) << 42
+    if half & 0x7c00 == 0x7c00:  # infinity or NaN
+        x.bits |= <uint64_t>0x7ff << 52
+    else:
+        rebias.bits = <uint64_t>(2 * 1023 - 15) << 52
+        x.value *= rebias.value
+    x.bits |= <uint64_t>(half & 0x8000) << 48
+    return x.value
+
+
+cdef inline uint16_t double_to_half(double value) noexcept nogil:
+    cdef Bits x, rounder
+    x.value = value
+    cdef uint16_t sign = x.bits >> 48 & 0x8000
+    x.bits &= ~(<uint64_t>1 << 63)
+    if not x.value < 65520:  # rounds to infinity, or is NaN
+        return sign | (0x7c00 if x.value == x.value else 0x7e00)
+    cdef uint64_t exponent = max(x.bits >> 52, <uint64_t>(1023 - 14))
+    # The last bit of this power of two is worth the half's last bit, so the sum
+    # rounds to nearest even and leaves the half's mantissa in its own.
+    rounder.bits = (exponent + 42) << 52
+    x.value += rounder.value
+    return sign | <uint16_t>(((exponent - (1023 - 14)) << 10) + x.bits - rounder.bits)
+
+
+cdef inline inlined move_sized(
+    const char* source, Py_ssize_t source_stride, char* target, Py_ssize_t stride,
+    Py_ssize_t n, int size, bint swap,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int b
+    cdef char[32] item, backwards
+    for i in range(n):
+        memcpy(item, source + i * source_stride, size)
+        for b in range(size if swap else 0):
+            backwards[b] = item[size - 1 - b]
+        memcpy(target + i * stride, &backwards[0] if swap else &item[0], size)
+
+
+cdef void move(
+    const Grid* grid, const char* source, Py_ssize_t source_stride,
+    char* target, Py_ssize_t stride, Py_ssize_t n,
+) noexcept nogil:
+    """Copy `n` of the grid's values into or out of its byte order."""
+    cdef int size = grid.real_size if grid.kind == b"c" else grid.itemsize
+    cdef bint swap = grid.swapped
+    if not swap and source_stride == stride == grid.itemsize:
+        memcpy(target, source, n * stride)
+        return
+    for _ in range(grid.itemsize // size):
+        if size == 8:
+            move_sized(source, source_stride, target, stride, n, 8, swap)
+        elif size == 4:
+            move_sized(source, source_stride, target, stride, n, 4, swap)
+        elif size == 2:
+            move_sized(source, source_stride, target, stride, n, 2, swap)
+        else:
+            move_sized(source, source_stride, target, stride, n, size, swap)
+        source += size
+        target += size
+
+
+cdef inline void widen(const number_t* values, Py_ssize_t n, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = <double>values[i]
+
+
+cdef void load(const Grid* grid, Py_ssize_t n, void* reals) noexcept nogil:
+    """Convert the first `n <= STAGE` values of the line to reals of `real_size`."""
+    cdef uint64_t[STAGE] spare
+    cdef void* raw = spare
+    cdef double* out = <double*>reals
+    cdef Py_ssize_t i
+    cdef int size = grid.itemsize
+    expect(n <= STAGE and holds(grid, 1, n))
+    if grid.kind == b"c" or (grid.kind == b"f" and size > 2):
+        move(grid, grid.data, grid.stride, <char*>reals, size, n)
+        return
+    move(grid, grid.data, grid.stride, <char*>raw, size, n)
+    if grid.kind == b"f":
+        for i in range(n):
+            out[i] = half_to_double((<uint16_t*>raw)[i])
+    elif grid.kind == b"b":
+        for i in range(n):
+            out[i] = (<uint8_t*>raw)[i] != 0
+    elif grid.kind == b"i":
+        if size == 8:
+            widen(<int64_t*>raw, n, out)
+        elif size == 4:
+            widen(<int32_t*>raw, n, out)
+        elif size == 2:
+            widen(<int16_t*>raw, n, out)
+        else:
+            widen(<int8_t*>raw, n, out)
+    elif size == 8:
+        widen(<uint64_t*>raw, n, out)
+    elif size == 4:
+        widen(<uint32_t*>raw, n, out)
+    elif size == 2:
+        widen(<uint16_t*>raw, n, out)
+    else:
+        widen(<uint8_t*>raw, n, out)
+
+
+cdef void store(const Grid* grid, Py_ssize_t n, const void* reals) noexcept nogil:
+    """The inverse of `load`, for float and complex grids."""
+    cdef uint16_t[STAGE] halves
+    cdef Py_ssize_t i
+    expect(n <= STAGE and holds(grid, 1, n))
+    if grid.itemsize == 2:
+        for i in range(n):
+            halves[i] = double_to_half((<const double*>reals)[i])
+        reals = halves
+    move(grid, <const char*>reals, grid.itemsize, grid.data, grid.stride, n)
+
+
+cdef const double* as_doubles(
+    const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
+) noexcept nogil:
+    """`n` real values from `start` on as packed doubles, in `spare` if need be."""
+    cdef Grid line = grid[0]
+    cdef longdouble[STAGE] staged
+    cdef void* reals = staged
+    cdef Py_ssize_t done = 0, count
+    advance(&line, 0, start)
+    expect(holds(&line, 1, n))
+    if line.direct and line.stride == line.itemsize:
+        if line.itemsize == sizeof(double):
+            return <const double*>line.data
+        if line.itemsize == sizeof(float):
+            widen(<float*>line.data, n, spare)
+            return spare
+    while done < n:
+        count = min(n - done, <Py_ssize_t>STAGE)
+        if line.real_size == sizeof(double):
+            load(&line, count, spare + done)
+        else:
+            load(&line, count, reals)
+            if line.real_size == sizeof(float):
+                widen(<float*>reals, count, spare + done)
+            else:
+                widen(<longdouble*>reals, count, spare + done)
+        advance(&line, 0, count)
+        done += count
+    return spare

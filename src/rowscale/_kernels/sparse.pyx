@@ -1,0 +1,315 @@
+"""Scaling the stored values of sparse matrices whose index arrays have been checked."""
+
+cimport cython
+cimport numpy as cnp
+
+from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
+from rowscale._kernels.grid cimport advance, holds, longdouble
+from rowscale._kernels.indices cimport (
+    Indices,
+    index_at,
+    indices_of,
+    is_packed,
+    packed,
+    segment_of,
+)
+from rowscale._kernels.rowscale_jobs cimport share
+from rowscale._kernels.tile cimport (
+    Scaling,
+    Tile,
+    factor_t,
+    scale_tile,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    BLOCK = 256  # values whose factors are laid out in a buffer at a time
+    LONG_SEGMENT = 64  # from here on, a loop per segment beats the buffer
+    GATHER_AHEAD = 96  # entries; enough misses in flight to hide main memory
+    STREAM_AHEAD = 256  # entries
+
+ctypedef fused value_t:
+    float
+    double
+
+
+cdef inline void scale_entries(
+    const Tile* whole, Py_ssize_t start, Py_ssize_t n, const void* factors, bint shared
+) noexcept nogil:
+    cdef Tile tile = whole[0]
+    tile.source.data += start * tile.source.stride
+    tile.target.data += start * tile.target.stride
+    tile.width = n
+    tile.factors = <const char*>factors
+    tile.per_line = shared
+    scale_tile(&tile)
+
+
+cdef inline inlined walk_segments(
+    const Tile* whole, Indices indptr, const factor_t* factors,
+    Py_ssize_t start, Py_ssize_t stop, int reach,
+) noexcept nogil:
+    """Scale entries `start:stop` by the factor of their segment.
+
+    A loop per short segment mispredicts its exit. Instead each segment writes its
+    factor to a buffer `reach` times, whatever its length, the next overwrites the
+    excess, and one flat loop multiplies.
+    """
+    cdef factor_t[BLOCK + 32] spread
+    cdef factor_t factor
+    cdef Py_ssize_t segment = segment_of(indptr, start), end, filled, n
+    cdef Py_ssize_t stride = whole.source.stride
+    cdef int k
+    while start < stop:
+        end = min(index_at(indptr, segment + 1), stop)
+        if end - start >= LONG_SEGMENT:
+            scale_entries(whole, start, end - start, factors + segment, True)
+            start = end
+            segment += 1
+            continue
+        n = min(stop - start, <Py_ssize_t>BLOCK)
+        filled = 0
+        while filled < n:
+            factor = factors[segment]
+            segment += 1
+            end = index_at(indptr, segment) - start
+            while True:
+                prefetch(whole.source.data, (start + filled + STREAM_AHEAD) * stride)
+                for k in range(reach):
+                    spread[filled + k] = factor
+                filled += reach
+                if filled >= end or filled >= n:
+                    break
+            filled = end
+        if filled > n:
+            segment -= 1
+        scale_entries(whole, start, n, spread, False)
+        start += n
+
+
+cdef cloned scale_segments(
+    const Tile* whole, Indices indptr, const factor_t* factors,
+    Py_ssize_t start, Py_ssize_t stop, bint short_segments,
+) noexcept nogil:
+    if short_segments:
+        walk_segments(whole, indptr, factors, start, stop, 8)
+    else:
+        walk_segments(whole, indptr, factors, start, stop, 32)
+
+
+@cython.final
+cdef class SegmentScaling(Scaling):
+    """Scale `source[indptr[i]:indptr[i + 1]]` by `factors[i]`: CSR rows, CSC columns."""
+
+    cdef Indices indptr
+    cdef Py_ssize_t n_entries
+
+    def __init__(
+        self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
+        cnp.ndarray indptr,
+    ):
+        self.bind(source, target, factors)
+        self.arrays.append(indptr)
+        self.indptr = indices_of(indptr)
+        self.n_entries = cnp.PyArray_SIZE(source)
+        self.set_cost(self.cost + 32 * self.indptr.length)
+
+    cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        cdef Tile* whole = &self.whole
+        cdef Py_ssize_t start = share(self.n_entries, part, self.n_parts)
+        cdef Py_ssize_t stop = share(self.n_entries, part + 1, self.n_parts)
+        cdef bint brief = self.n_entries < 6 * self.indptr.length
+        cdef const void* factors = whole.factors
+        if whole.factor_size == sizeof(double):
+            scale_segments(whole, self.indptr, <double*>factors, start, stop, brief)
+        elif whole.factor_size == sizeof(float):
+            scale_segments(whole, self.indptr, <float*>factors, start, stop, brief)
+        else:
+            scale_segments(whole, self.indptr, <longdouble*>factors, start, stop, brief)
+
+
+cdef inline inlined gather_packed(
+    const value_t* source, value_t* target, Indices indices, const factor_t* factors,
+    Py_ssize_t start, Py_ssize_t stop, bint far,
+) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef int j
+    while start + 8 <= stop:
+        prefetch(source, (start + STREAM_AHEAD) * sizeof(value_t))
+        prefetch(indices.data, (start + 2 * STREAM_AHEAD) * indices.stride)
+        if far and start + GATHER_AHEAD + 8 <= indices.length:
+            for j in range(8):
+                prefetch(factors + index_at(indices, start + GATHER_AHEAD + j), 0)
+        for j in range(8):
+            k = start + j
+            target[k] = <value_t>(source[k] * factors[index_at(indices, k)])
+        start += 8
+    for k in range(start, stop):
+        target[k] = <value_t>(source[k] * factors[index_at(indices, k)])
+
+
+cdef void gather_reals(
+    const value_t* source, value_t* target, Indices indices, const factor_t* factors,
+    Py_ssize_t start, Py_ssize_t stop, bint far,
+) noexcept nogil:
+    if is_packed(indices, False):
+        gather_packed(source, target, packed(indices, False), factors, start, stop, far)
+    else:
+        gather_packed(source, target, indices, factors, start, stop, far)
+
+
+cdef void gather(
+    const Tile* whole, Indices indices, const factor_t* factors,
+    Py_ssize_t start, Py_ssize_t stop, bint far,
+) noexcept nogil:
+    cdef factor_t[BLOCK] gathered
+    cdef Py_ssize_t k, n, size = whole.source.itemsize
+    cdef void* source = whole.source.data
+    cdef void* target = whole.target.data
+    expect(holds(&whole.source, 1, stop) and holds(&whole.target, 1, stop))
+    # Multiplying as the factors arrive is 1.5 times as fast as the buffer below.
+    if (
+        whole.source.direct and whole.target.direct and whole.source.kind == b"f"
+        and whole.source.stride == whole.target.stride == size
+    ):
+        if size == sizeof(double):
+            gather_reals(<double*>source, <double*>target, indices, factors, start, stop, far)
+            return
+        if size == sizeof(float):
+            gather_reals(<float*>source, <float*>target, indices, factors, start, stop, far)
+            return
+    while start < stop:
+        n = min(stop - start, <Py_ssize_t>BLOCK)
+        for k in range(start, start + n):
+            prefetch(source, k * whole.source.stride)
+            if far and k + GATHER_AHEAD < indices.length:
+                prefetch(factors + index_at(indices, k + GATHER_AHEAD), 0)
+            gathered[k - start] = factors[index_at(indices, k)]
+        scale_entries(whole, start, n, gathered, False)
+        start += n
+
+
+@cython.final
+cdef class GatherScaling(Scaling):
+    """Scale `source[k]` by `factors[indices[k]]`: CSC rows, CSR columns and COO."""
+
+    cdef Indices indices
+    cdef bint far
+
+    def __init__(
+        self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
+        cnp.ndarray indices,
+    ):
+        self.bind(source, target, factors)
+        self.arrays.append(indices)
+        self.indices = indices_of(indices)
+        self.far = cnp.PyArray_NBYTES(factors) > 1 << 20  # beyond the L2 cache
+        self.set_cost(self.cost + 24 * self.indices.length)
+
+    cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        cdef Tile* whole = &self.whole
+        cdef Py_ssize_t start = share(self.indices.length, part, self.n_parts)
+        cdef Py_ssize_t stop = share(self.indices.length, part + 1, self.n_parts)
+        cdef const void* factors = whole.factors
+        if whole.factor_size == sizeof(double):
+            gather(whole, self.indices, <double*>factors, start, stop, self.far)
+        elif whole.factor_size == sizeof(float):
+            gather(whole, self.indices, <float*>factors, start, stop, self.far)
+        else:
+            gather(whole, self.indices, <longdouble*>factors, start, stop, self.far)
+
+
+@cython.final
+cdef class BlockScaling(Scaling):
+    """Scale along `axis` of BSR data, whose shape is (blocks, height, width).
+
+    `index` is the matrix's `indptr` for rows and its `indices` for columns.
+    """
+
+    cdef Indices index
+    cdef Py_ssize_t n_blocks, source_stride, target_stride
+    cdef bint by_row
+
+    def __init__(
+        self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
+        cnp.ndarray index, int axis,
+    ):
+        self.bind(source, target, factors)
+        self.arrays.append(index)
+        self.index = indices_of(index)
+        self.n_blocks = cnp.PyArray_DIM(source, 0)
+        self.source_stride = cnp.PyArray_STRIDE(source, 0)
+        self.target_stride = cnp.PyArray_STRIDE(target, 0)
+        self.whole.n_lines = cnp.PyArray_DIM(source, 1)
+        self.whole.width = cnp.PyArray_DIM(source, 2)
+        self.whole.per_line = self.by_row = axis == 0
+        self.set_cost(self.cost + 256 * self.n_blocks)
+
+    cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        cdef Tile tile = self.whole
+        cdef Py_ssize_t start = share(self.n_blocks, part, self.n_parts), block
+        cdef Py_ssize_t place = segment_of(self.index, start) if self.by_row else 0
+        cdef Py_ssize_t extent = tile.n_lines if self.by_row else tile.width
+        for block in range(start, share(self.n_blocks, part + 1, self.n_parts)):
+            if self.by_row:
+                while index_at(self.index, place + 1) <= block:
+                    place += 1
+            else:
+                place = index_at(self.index, block)
+            tile.source.data = self.whole.source.data + block * self.source_stride
+            tile.target.data = self.whole.target.data + block * self.target_stride
+            tile.factors = self.whole.factors + place * extent * tile.factor_size
+            scale_tile(&tile)
+
+
+@cython.final
+cdef class DiagonalScaling(Scaling):
+    """Scale along `axis` of DIA data: `source[d, j]` lies in row `j - offsets[d]`.
+
+    Padding, which lies outside the matrix, keeps its values.
+    """
+
+    cdef const cnp.int64_t[::1] offsets
+    cdef Py_ssize_t n_rows, n_columns
+    cdef bint by_row
+    cdef const void* one
+
+    def __init__(
+        self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
+        const cnp.int64_t[::1] offsets, tuple shape, int axis,
+    ):
+        cdef cnp.ndarray one = np.ones(1, factors.dtype)
+        self.bind(source, target, factors)
+        self.arrays.append(one)
+        self.one = cnp.PyArray_DATA(one)
+        self.offsets = offsets
+        self.n_rows, self.n_columns = shape
+        self.whole.width = cnp.PyArray_DIM(source, 1)
+        self.by_row = axis == 0
+        # Each part takes a band of columns from every diagonal; keep it a page wide.
+        self.n_parts = max(1, min(self.n_parts, self.whole.width // 512))
+
+    cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        cdef Tile tile = self.whole
+        cdef Py_ssize_t left = share(tile.width, part, self.n_parts)
+        cdef Py_ssize_t right = share(tile.width, part + 1, self.n_parts)
+        cdef Py_ssize_t diagonal, offset, start, stop, row
+        for diagonal in range(self.offsets.shape[0]):
+            offset = min(self.offsets[diagonal], right)
+            start = max(left, offset)
+            stop = max(start, min(right, self.n_columns))
+            if offset < stop - self.n_rows:
+                stop = max(start, self.n_rows + offset)
+            if start < stop:
+                row = start - offset if self.by_row else start
+                scale_entries(
+                    &tile, start, stop - start, tile.factors + row * tile.factor_size, False
+                )
+            if tile.source.data != tile.target.data:
+                scale_entries(&tile, left, start - left, self.one, True)
+                scale_entries(&tile, stop, right - stop, self.one, True)
+            advance(&tile.source, 1, 0)
+            advance(&tile.target, 1, 0)

@@ -1,0 +1,212 @@
+"""The multiplication. Each storage format cuts its values into tiles for it."""
+
+cimport numpy as cnp
+from libc.string cimport memcpy
+
+from rowscale._kernels.compiler cimport cloned, expect, inlined
+from rowscale._kernels.grid cimport STAGE, grid_of, holds, load, real_t, store
+
+cnp.import_array()
+
+cdef enum Operation:
+    REAL
+    COMPLEX
+    CENTRED
+
+
+cdef inline inlined scale_span(
+    const real_t* source, Py_ssize_t source_step, real_t* target, Py_ssize_t step,
+    const factor_t* factors, const double* offsets, Py_ssize_t start, int n,
+    bint per_line, Operation operation,
+) noexcept nogil:
+    """Scale `n <= 8` values of a line.
+
+    Reading them all before writing any lets the compiler use vectors with no test for
+    aliasing, so in place and copy are the same code.
+    """
+    cdef real_t[16] result
+    cdef real_t x, imaginary
+    cdef factor_t factor
+    cdef int k, reals = 2 if operation == COMPLEX else 1
+    source += start * source_step
+    target += start * step
+    for k in range(n):
+        factor = factors[0 if per_line else start + k]
+        x = source[k * source_step]
+        if operation == REAL:
+            result[k] = <real_t>(x * factor)
+        elif operation == CENTRED:
+            result[k] = <real_t>((x - offsets[start + k if per_line else 0]) * factor)
+        else:
+            # NumPy multiplies by factor + 0j; infinities and signed zeros show it.
+            imaginary = source[k * source_step + 1]
+            result[2 * k] = <real_t>(x * factor - imaginary * 0)
+            result[2 * k + 1] = <real_t>(imaginary * factor + x * 0)
+    for k in range(n):
+        target[k * step] = result[reals * k]
+        if operation == COMPLEX:
+            target[k * step + 1] = result[2 * k + 1]
+
+
+cdef inline inlined scale_lines(
+    const Tile* tile, const real_t* source, Py_ssize_t source_step, Py_ssize_t step,
+    const factor_t* factors, bint per_line, Operation operation,
+) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(real_t), width = tile.width, i, j
+    cdef Py_ssize_t source_line = tile.source.line_stride // size
+    cdef Py_ssize_t target_line = tile.target.line_stride // size
+    cdef const double* offsets = tile.offsets
+    cdef real_t* target = <real_t*>tile.target.data
+    cdef const real_t* x
+    cdef real_t* out
+    cdef factor_t factor
+    cdef double offset
+    cdef const factor_t* f = <const factor_t*>&factor if per_line else factors
+    cdef const double* m = offsets if per_line else &offset
+    for i in range(tile.n_lines):
+        # Local copies stay in registers: no store can alias them.
+        if per_line:
+            factor = factors[i]
+        elif operation == CENTRED:
+            offset = offsets[i]
+        x = source + i * source_line
+        out = target + i * target_line
+        j = 0
+        while j + 8 <= width:
+            scale_span(x, source_step, out, step, f, m, j, 8, per_line, operation)
+            j += 8
+        if width & 4:
+            scale_span(x, source_step, out, step, f, m, j, 4, per_line, operation)
+            j += 4
+        if width & 2:
+            scale_span(x, source_step, out, step, f, m, j, 2, per_line, operation)
+            j += 2
+        if width & 1:
+            scale_span(x, source_step, out, step, f, m, j, 1, per_line, operation)
+
+
+cdef inline inlined choose_layout(
+    const Tile* tile, const real_t* source, const factor_t* factors, Operation operation
+) noexcept nogil:
+    cdef Py_ssize_t size = sizeof(real_t), packed = 2 if operation == COMPLEX else 1
+    cdef Py_ssize_t source_step = tile.source.stride // size
+    cdef Py_ssize_t step = tile.target.stride // size
+    if source_step == step == packed:
+        if tile.per_line:
+            scale_lines(tile, source, packed, packed, factors, True, operation)
+        else:
+            scale_lines(tile, source, packed, packed, factors, False, operation)
+    elif tile.per_line:
+        scale_lines(tile, source, source_step, step, factors, True, operation)
+    else:
+        scale_lines(tile, source, source_step, step, factors, False, operation)
+
+
+cdef cloned scale_vectors(
+    const Tile* tile, const real_t* source, const factor_t* factors
+) noexcept nogil:
+    cdef Operation operation = REAL
+    if tile.offsets:
+        operation = CENTRED
+    elif tile.source.kind == b"c":
+        operation = COMPLEX
+    if real_t is longdouble or factor_t is longdouble:
+        # There are no such vectors, so constants would only add code.
+        scale_lines(
+            tile, source, tile.source.stride // <Py_ssize_t>sizeof(real_t),
+            tile.target.stride // <Py_ssize_t>sizeof(real_t),
+            factors, tile.per_line, operation,
+        )
+    elif operation == REAL:
+        choose_layout(tile, source, factors, REAL)
+    elif operation == COMPLEX:
+        choose_layout(tile, source, factors, COMPLEX)
+    else:
+        choose_layout(tile, source, factors, CENTRED)
+
+
+cdef inline void choose_factors(const Tile* tile, const real_t* source) noexcept nogil:
+    if tile.factor_size == sizeof(double):
+        scale_vectors(tile, source, <const double*>tile.factors)
+    elif tile.factor_size == sizeof(float):
+        scale_vectors(tile, source, <const float*>tile.factors)
+    else:
+        scale_vectors(tile, source, <const longdouble*>tile.factors)
+
+
+cdef inline void scale_direct(const Tile* tile) noexcept nogil:
+    if tile.source.real_size == sizeof(double):
+        choose_factors(tile, <const double*>tile.source.data)
+    elif tile.source.real_size == sizeof(float):
+        choose_factors(tile, <const float*>tile.source.data)
+    else:
+        choose_factors(tile, <const longdouble*>tile.source.data)
+
+
+cdef void scale_staged(const Tile* piece) noexcept nogil:
+    """Scale one line of at most STAGE values by way of buffers."""
+    cdef longdouble[2 * STAGE] before, after
+    cdef Tile staged = piece[0]
+    cdef Py_ssize_t k, n = piece.width
+    cdef int size = piece.source.real_size * (2 if piece.source.kind == b"c" else 1)
+    cdef bint store_directly = (
+        piece.target.direct and piece.target.stride == size and not piece.mask.data
+    )
+    load(&piece.source, n, before)
+    staged.source.data = <char*>before
+    staged.source.stride = staged.target.stride = size
+    if not store_directly:
+        staged.target.data = <char*>after
+    scale_direct(&staged)
+    if store_directly:
+        return
+    if piece.target.itemsize == 2 and piece.factor_size == sizeof(float):
+        for k in range(n):  # NumPy would have rounded to float32 on the way
+            (<double*>after)[k] = <float>(<double*>after)[k]
+    if piece.mask.data:
+        for k in range(n):
+            if piece.mask.data[k * piece.mask.stride]:
+                memcpy(<char*>after + k * size, <char*>before + k * size, size)
+    store(&piece.target, n, after)
+
+
+cdef void scale_tile(const Tile* tile) noexcept nogil:
+    cdef Tile turned, piece
+    cdef Py_ssize_t line, start
+    expect(holds(&tile.source, tile.n_lines, tile.width))
+    expect(holds(&tile.target, tile.n_lines, tile.width))
+    if tile.source.direct and tile.target.direct and not tile.mask.data:
+        scale_direct(tile)
+        return
+    turned = tile[0]
+    if turned.width < min(turned.n_lines, 16):  # fill the buffers from the long side
+        transpose_tile(&turned)
+    for line in range(turned.n_lines):
+        start = 0
+        while start < turned.width:
+            piece = turned
+            advance_tile(&piece, line, start)
+            piece.n_lines = 1
+            piece.width = min(turned.width - start, <Py_ssize_t>STAGE)
+            scale_staged(&piece)
+            start += piece.width
+
+
+cdef class Scaling(Job):
+    """A job that multiplies `source` by `factors` into `target`.
+
+    The caller has checked that the target is writable and of the result's dtype, and
+    that the factors are packed, native C reals.
+    """
+
+    cdef int bind(
+        self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors
+    ) except -1:
+        self.arrays = [source, target, factors]  # alive as long as the pointers
+        self.whole.source = grid_of(source)
+        self.whole.target = grid_of(target)
+        self.whole.factors = cnp.PyArray_BYTES(factors)
+        self.whole.factor_size = cnp.PyArray_ITEMSIZE(factors)
+        self.whole.n_lines = 1
+        self.set_cost(cnp.PyArray_NBYTES(target) * (1 if source is target else 2))
+        return 0
