@@ -32,8 +32,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 ])
 
 foreach kernel : [
-  'dense', 'extents', 'grid', 'indices', 'products', 'roots', 'rowscale_jobs', 'sparse',
-  'sums', 'tile',
+  'dense', 'extents', 'grid', 'indices', 'products', 'roots', 'rowscale_jobs',
+  'shortcut', 'sparse', 'sums', 'tile',
 ]
   py.extension_module(
     kernel,

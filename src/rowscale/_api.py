@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from rowscale._arguments import Operand, read_factors, read_weighted
 from rowscale._call import Call
+from rowscale._kernels.shortcut import rescale_plain
 
 
 class CenteredData(NamedTuple):
@@ -68,6 +69,8 @@ def rescale_data(
     >>> y
     array([2., 3.])
     """
+    if n_threads is None and (result := rescale_plain(X, y, sample_weight, inplace, out)):
+        return result
     call = Call(inplace, out, n_threads)
     X, y, home, weights = read_weighted(X, y, sample_weight, out, call)
     roots = home.take_roots(weights, call)

@@ -11,6 +11,7 @@ from rowscale._containers.dense import Array, Weighting
 from rowscale._containers.sparse_centering import CenteredOperator, column_sums
 from rowscale._containers.sparse_structure import Structure
 from rowscale._kernels.dense import DenseScaling
+from rowscale._kernels.extents import is_mapped
 from rowscale._kernels.rowscale_jobs import Job
 from rowscale._kernels.sparse import (
     BlockScaling,
@@ -140,4 +141,6 @@ def _job(source: Structure, target: Array, factors: Array, axis: int) -> Job:
         return BlockScaling(data, target, factors, index if axis else source.indptr, axis)
     if index is None:
         return SegmentScaling(data, target, factors, source.indptr)
-    return GatherScaling(data, target, factors, index)
+    # Bands would take several passes through a file.
+    indptr = None if is_mapped(data) or is_mapped(target) else source.indptr
+    return GatherScaling(data, target, factors, index, indptr)

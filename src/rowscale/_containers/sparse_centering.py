@@ -77,6 +77,25 @@ def _diagonal_sums(data: Array, offsets: Any, weights: Array, n_columns: int) ->
     return sums
 
 
+def _multiply(matrix: Any, x: Array, n_threads: int | None) -> Array:
+    """`matrix @ x` for a checked matrix, in float64 where our kernels take it."""
+    if not (
+        matrix.format in ("csr", "csc")
+        and x.shape in (matrix.shape[1:], (matrix.shape[1], 1))
+        and np.result_type(matrix.dtype, x).char in "fd"
+    ):
+        return matrix @ x
+    n_stored = int(matrix.indptr[-1])
+    arrays = matrix.data[:n_stored], matrix.indptr, matrix.indices[:n_stored], x.ravel()
+    if matrix.format == "csr":
+        result = compressed_product(*arrays, n_threads)
+    else:  # a byte an entry is little beside the matrix, and lets more threads work
+        result = compressed_transposed_product(
+            *arrays, matrix.shape[0], n_threads, spare_bytes=n_stored
+        )
+    return result if x.ndim == 1 else result[:, None]
+
+
 class CenteredOperator(LinearOperator):  # type: ignore[misc]
     """`matrix - outer(roots, offsets)`, where `matrix` is sparse and already rescaled."""
 
@@ -100,24 +119,13 @@ class CenteredOperator(LinearOperator):  # type: ignore[misc]
     def _product(self, matrix: Any, x: Array, left: Array, right: Array) -> Array:
         """`(matrix - outer(left, right)) @ x`."""
         x = np.asarray(x)
-        dtype = np.result_type(self.dtype, x.dtype)
-        if x.size == len(x) and dtype.char in "fd" and matrix.format in ("csr", "csc"):
-            x = x.ravel()
-            product = self._compressed_product(matrix, x)
-        else:
-            product = (matrix @ x).astype(np.result_type(dtype, right, left), copy=False)
-        # einsum, because BLAS would leave threads spinning on our cores.
-        product -= np.multiply.outer(left, np.einsum("i,i...->...", right, x))
-        return product.astype(dtype, copy=False)
-
-    def _compressed_product(self, matrix: Any, x: Array) -> Array:
         if matrix.shape[1] != len(x):
             raise ValueError("the matrix was resized after it was centred")
-        n_stored = matrix.indptr[-1]
-        arrays = matrix.data[:n_stored], matrix.indptr, matrix.indices[:n_stored]
-        if matrix.format == "csr":
-            return compressed_product(*arrays, x, self._n_threads)
-        return compressed_transposed_product(*arrays, x, matrix.shape[0], self._n_threads)
+        result = _multiply(matrix, x, self._n_threads)
+        result = result.astype(np.result_type(result, left, right), copy=False)
+        # einsum, because BLAS would leave threads spinning on our cores.
+        result -= np.multiply.outer(left, np.einsum("i,i...->...", right, x))
+        return result.astype(np.result_type(self.dtype, x), copy=False)
 
     def _matmat(self, x: Array) -> Array:
         return self._product(self._columns, x, self._roots, self._offsets)

@@ -11,7 +11,7 @@ cdef extern from * nogil:
       #define ROWSCALE_INLINED void
     #endif
     #if defined(__GLIBC__) && defined(__x86_64__) && !defined(__clang__)
-      #define ROWSCALE_CLONED __attribute__((target_clones("avx2", "default"))) void
+      #define ROWSCALE_CLONED __attribute__((target_clones("avx512f", "avx2", "default"))) void
     #else
       #define ROWSCALE_CLONED void
     #endif

@@ -9,7 +9,7 @@ from mmap import mmap
 cnp.import_array()
 
 
-cdef bint is_mapped(cnp.ndarray array):
+cpdef bint is_mapped(cnp.ndarray array):
     if not cnp.PyArray_BASE(array):
         return False
     owner = array

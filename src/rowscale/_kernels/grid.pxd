@@ -21,11 +21,15 @@ cdef struct Grid:
     char* high
 
 cdef enum:
-    STAGE = 128  # values converted at a time
+    STAGE = 256  # values converted at a time
 
 cdef Grid grid_of(cnp.ndarray array) noexcept
-cdef void load(const Grid* grid, Py_ssize_t n, void* reals) noexcept nogil
-cdef void store(const Grid* grid, Py_ssize_t n, const void* reals) noexcept nogil
+cdef void load(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
+) noexcept nogil
+cdef void store(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, const void* reals
+) noexcept nogil
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
 ) noexcept nogil

@@ -17,7 +17,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy
 
-from rowscale._kernels.compiler cimport expect, inlined
+from rowscale._kernels.compiler cimport expect, inlined, prefetch
 
 cnp.import_array()
 
@@ -120,7 +120,10 @@ cdef void move(
     """Copy `n` of the grid's values into or out of its byte order."""
     cdef int size = grid.real_size if grid.kind == b"c" else grid.itemsize
     cdef bint swap = grid.swapped
+    cdef Py_ssize_t ahead
     if not swap and source_stride == stride == grid.itemsize:
+        for ahead in range(0, n * stride, 64):  # so that memory works while we convert
+            prefetch(source, ahead + n * stride)
         memcpy(target, source, n * stride)
         return
     for _ in range(grid.itemsize // size):
@@ -136,24 +139,43 @@ cdef void move(
         target += size
 
 
+cdef void transfer(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, char* buffer, bint inward
+) noexcept nogil:
+    """Move the window's values into a packed buffer, or back."""
+    cdef char* line = grid.data
+    cdef Py_ssize_t size = grid.itemsize
+    expect(n_lines * width <= STAGE and holds(grid, n_lines, width))
+    if grid.line_stride == width * grid.stride:
+        n_lines, width = 1, n_lines * width
+    for _ in range(n_lines):
+        if inward:
+            move(grid, line, grid.stride, buffer, size, width)
+        else:
+            move(grid, buffer, size, line, grid.stride, width)
+        line += grid.line_stride
+        buffer += width * size
+
+
 cdef inline void widen(const number_t* values, Py_ssize_t n, double* out) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         out[i] = <double>values[i]
 
 
-cdef void load(const Grid* grid, Py_ssize_t n, void* reals) noexcept nogil:
-    """Convert the first `n <= STAGE` values of the line to reals of `real_size`."""
+cdef void load(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
+) noexcept nogil:
+    """Convert a window of at most STAGE values to packed reals of `real_size`."""
     cdef uint64_t[STAGE] spare
     cdef void* raw = spare
     cdef double* out = <double*>reals
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, n = n_lines * width
     cdef int size = grid.itemsize
-    expect(n <= STAGE and holds(grid, 1, n))
     if grid.kind == b"c" or (grid.kind == b"f" and size > 2):
-        move(grid, grid.data, grid.stride, <char*>reals, size, n)
+        transfer(grid, n_lines, width, <char*>reals, True)
         return
-    move(grid, grid.data, grid.stride, <char*>raw, size, n)
+    transfer(grid, n_lines, width, <char*>raw, True)
     if grid.kind == b"f":
         for i in range(n):
             out[i] = half_to_double((<uint16_t*>raw)[i])
@@ -179,16 +201,17 @@ cdef void load(const Grid* grid, Py_ssize_t n, void* reals) noexcept nogil:
         widen(<uint8_t*>raw, n, out)
 
 
-cdef void store(const Grid* grid, Py_ssize_t n, const void* reals) noexcept nogil:
+cdef void store(
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, const void* reals
+) noexcept nogil:
     """The inverse of `load`, for float and complex grids."""
     cdef uint16_t[STAGE] halves
     cdef Py_ssize_t i
-    expect(n <= STAGE and holds(grid, 1, n))
     if grid.itemsize == 2:
-        for i in range(n):
+        for i in range(n_lines * width):
             halves[i] = double_to_half((<const double*>reals)[i])
         reals = halves
-    move(grid, <const char*>reals, grid.itemsize, grid.data, grid.stride, n)
+    transfer(grid, n_lines, width, <char*>reals, False)
 
 
 cdef const double* as_doubles(
@@ -210,9 +233,9 @@ cdef const double* as_doubles(
     while done < n:
         count = min(n - done, <Py_ssize_t>STAGE)
         if line.real_size == sizeof(double):
-            load(&line, count, spare + done)
+            load(&line, 1, count, spare + done)
         else:
-            load(&line, count, reals)
+            load(&line, 1, count, reals)
             if line.real_size == sizeof(float):
                 widen(<float*>reals, count, spare + done)
             else:

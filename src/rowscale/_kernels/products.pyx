@@ -8,7 +8,7 @@ alone, not on the number of threads.
 cimport cython
 cimport numpy as cnp
 
-from rowscale._kernels.compiler cimport inlined
+from rowscale._kernels.compiler cimport inlined, prefetch
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
 from rowscale._kernels.indices cimport (
     Indices,
@@ -24,9 +24,11 @@ import numpy as np
 
 cnp.import_array()
 
+SPARE_BYTES = 1 << 19
+
 cdef enum:
     BLOCK = 1024  # entries converted to doubles at a time
-    MAX_PARTIALS = 65536  # doubles, for all parts together
+    AHEAD = 256  # entries
     MAX_SCATTER_PARTS = 32
 
 cdef enum Route:
@@ -42,6 +44,7 @@ cdef inline inlined accumulate(
     cdef double[BLOCK] spare
     cdef const double* values
     cdef double total, weight
+    cdef int line
     cdef Py_ssize_t first, last = start, k, end, segment = 0
     if route != INDICES_FROM_INDICES:
         segment = segment_of(major, start)
@@ -56,6 +59,11 @@ cdef inline inlined accumulate(
             continue
         while True:
             end = min(index_at(major, segment + 1), last)
+            # A mispredicted end of a segment must not also wait for memory.
+            for line in range(4):
+                prefetch(data.data, (k + AHEAD + 8 * line) * data.stride)
+            for line in range(2):
+                prefetch(indices.data, (k + AHEAD + 16 * line) * indices.stride)
             if route == SEGMENTS_FROM_INDICES:
                 total = out[segment]
                 while k < end:
@@ -105,7 +113,7 @@ cdef class Product(Job):
 
 cdef multiply(
     Route route, cnp.ndarray data, cnp.ndarray major, cnp.ndarray indices, vector,
-    Py_ssize_t length, n_threads,
+    Py_ssize_t length, n_threads, Py_ssize_t spare_bytes,
 ):
     cdef Product job = Product.__new__(Product)
     cdef cnp.ndarray doubles = np.require(vector, np.float64, "CA")
@@ -118,8 +126,10 @@ cdef multiply(
     cdef Py_ssize_t n_partials = 1
     if route != SEGMENTS_FROM_INDICES:
         n_partials = job.n_parts = max(1, min(
-            job.n_parts, MAX_PARTIALS // max(1, length), <Py_ssize_t>MAX_SCATTER_PARTS
+            job.n_parts, spare_bytes // max(1, 8 * length), <Py_ssize_t>MAX_SCATTER_PARTS
         ))
+        if n_partials == 3:  # would leave one of two cores idle for half the time
+            n_partials = job.n_parts = 2
     out = np.zeros((n_partials, length))
     job.out = out
     run([job], n_threads)
@@ -129,17 +139,24 @@ cdef multiply(
 def compressed_product(data, indptr, indices, vector, n_threads):
     """`A @ vector` for the CSR matrix A."""
     return multiply(
-        SEGMENTS_FROM_INDICES, data, indptr, indices, vector, len(indptr) - 1, n_threads
+        SEGMENTS_FROM_INDICES, data, indptr, indices, vector, len(indptr) - 1, n_threads, 0
     )
 
 
-def compressed_transposed_product(data, indptr, indices, vector, length, n_threads):
-    """`A.T @ vector` for the CSR matrix A with `length` columns."""
+def compressed_transposed_product(
+    data, indptr, indices, vector, length, n_threads, spare_bytes=SPARE_BYTES
+):
+    """`A.T @ vector` for the CSR matrix A with `length` columns.
+
+    Each part needs a result of its own; `spare_bytes` is the room for them all.
+    """
     return multiply(
-        INDICES_FROM_SEGMENTS, data, indptr, indices, vector, length, n_threads
+        INDICES_FROM_SEGMENTS, data, indptr, indices, vector, length, n_threads, spare_bytes
     )
 
 
 def coordinate_transposed_product(data, rows, columns, vector, length, n_threads):
     """`A.T @ vector` for the COO matrix A with `length` columns."""
-    return multiply(INDICES_FROM_INDICES, data, rows, columns, vector, length, n_threads)
+    return multiply(
+        INDICES_FROM_INDICES, data, rows, columns, vector, length, n_threads, SPARE_BYTES
+    )

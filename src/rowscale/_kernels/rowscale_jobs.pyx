@@ -1,14 +1,15 @@
 """Work that comes in independent parts, and the threads that run it.
 
 `run` executes no Python code between the first part and the last, so Ctrl-C takes
-effect before or after all of them. Its helper threads never take the GIL and end with
-the call, which leaves no pool to repair after a fork or to miss at exit.
+effect before or after all of them. A pool of Python threads could not promise that,
+and refuses work at exit; these helpers are plain threads that never take the GIL.
 
 The name has the project's prefix because threadpoolctl finds libraries by file name.
 """
 
 from cpython.object cimport PyObject
 from cpython.pythread cimport (
+    NOWAIT_LOCK,
     WAIT_LOCK,
     PyThread_acquire_lock,
     PyThread_allocate_lock,
@@ -19,12 +20,14 @@ from cpython.pythread cimport (
 )
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+import os
+
 from rowscale._threads import default_thread_count
 
 # Small enough that X and y, which advance together, meet their factors in the cache.
 cdef Py_ssize_t part_bytes = 1 << 19
-# Starting and joining a thread takes 35 us, or a pass over 3 MB in the cache.
-cdef Py_ssize_t thread_bytes = 3 << 20
+# A sleeping helper needs up to 35 us to start, or a pass over 2 MB in the cache.
+cdef Py_ssize_t thread_bytes = 2 << 20
 
 
 def swap_grain(Py_ssize_t new_part_bytes, Py_ssize_t new_thread_bytes):
@@ -86,9 +89,27 @@ cdef struct Crew:
     Py_ssize_t n_steps
     Py_ssize_t next_step
     Py_ssize_t size
-    Py_ssize_t n_working
+
+cdef enum:
+    MAX_HELPERS = 255
+    SPINS = 10000
+
+cdef struct Helper:
+    PyThread_type_lock alarm
+    bint called
+
+cdef struct Pool:
+    # Guarded by the GIL:
+    bint in_use  # by one call at a time; any other runs on its own thread
+    Py_ssize_t n_helpers
+    # Guarded by the mutex:
     PyThread_type_lock mutex
+    Crew* crew
+    Py_ssize_t n_helping
+    Helper[MAX_HELPERS] helpers
     PyThread_type_lock finished
+
+cdef Pool pool
 
 
 cdef void run_steps(const Crew* crew, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -107,57 +128,95 @@ cdef void run_steps(const Crew* crew, Py_ssize_t start, Py_ssize_t stop) noexcep
                 (<Job>crew.jobs[j]).run_part(part)
 
 
-cdef void work(void* shared) noexcept nogil:
-    cdef Crew* crew = <Crew*>shared
-    cdef Py_ssize_t start, count = 1
-    cdef bint last = False
-    while count:
-        PyThread_acquire_lock(crew.mutex, WAIT_LOCK)
+cdef void work(Crew* crew) noexcept nogil:
+    """Run steps until none is left. The caller holds the mutex."""
+    cdef Py_ssize_t start, count
+    while crew.next_step < crew.n_steps:
         # Long claims first keep threads off each other's pages; short ones at the
         # end let them finish together.
         start = crew.next_step
         count = ceil_div(crew.n_steps - start, 2 * crew.size)
         crew.next_step += count
-        if not count:
-            crew.n_working -= 1
-            last = crew.n_working == 0
-        PyThread_release_lock(crew.mutex)
-        if count:
-            run_steps(crew, start, start + count)
-    if last:
-        PyThread_release_lock(crew.finished)
+        PyThread_release_lock(pool.mutex)
+        run_steps(crew, start, start + count)
+        PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
 
 
-cdef int run_together(Crew* crew) except -1:
-    crew.mutex = PyThread_allocate_lock()
-    crew.finished = PyThread_allocate_lock()
-    try:
-        if not crew.mutex or not crew.finished:
-            raise MemoryError
-        PyThread_acquire_lock(crew.finished, WAIT_LOCK)
-        PyThread_acquire_lock(crew.mutex, WAIT_LOCK)
-        crew.next_step = 0
-        crew.n_working = 1
-        # If the system has no more threads to give, the others do their share.
-        while crew.n_working < crew.size:
-            if <long>PyThread_start_new_thread(work, crew) == -1:
-                break
-            crew.n_working += 1
-        crew.size = crew.n_working
-        PyThread_release_lock(crew.mutex)
-        with nogil:
-            work(crew)
-            PyThread_acquire_lock(crew.finished, WAIT_LOCK)
-    finally:
-        if crew.mutex:
-            PyThread_free_lock(crew.mutex)
-        if crew.finished:
-            PyThread_free_lock(crew.finished)
-    return 0
+cdef void serve(void* address) noexcept nogil:
+    cdef Helper* helper = <Helper*>address
+    while True:
+        PyThread_acquire_lock(helper.alarm, WAIT_LOCK)
+        PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
+        helper.called = False
+        # A helper that wakes too late finds no crew, and nobody has waited for it.
+        if pool.crew and helper - pool.helpers < pool.crew.size - 1:
+            pool.n_helping += 1
+            work(pool.crew)
+            pool.n_helping -= 1
+            if not pool.crew and not pool.n_helping:
+                PyThread_release_lock(pool.finished)
+        PyThread_release_lock(pool.mutex)
+
+
+cdef void lead(Crew* crew) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef bint must_wait
+    PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
+    crew.next_step = 0
+    pool.crew = crew
+    for k in range(crew.size - 1):
+        if not pool.helpers[k].called:
+            pool.helpers[k].called = True
+            PyThread_release_lock(pool.helpers[k].alarm)
+    work(crew)
+    pool.crew = NULL
+    must_wait = pool.n_helping > 0
+    PyThread_release_lock(pool.mutex)
+    if must_wait:
+        for k in range(SPINS):  # the last step ends sooner than a sleeper would wake
+            if PyThread_acquire_lock(pool.finished, NOWAIT_LOCK):
+                return
+        PyThread_acquire_lock(pool.finished, WAIT_LOCK)
+
+
+cdef PyThread_type_lock new_lock(bint held) except NULL:
+    cdef PyThread_type_lock lock = PyThread_allocate_lock()
+    if not lock:
+        raise MemoryError
+    if held:
+        PyThread_acquire_lock(lock, WAIT_LOCK)
+    return lock
+
+
+cdef Py_ssize_t hire(Py_ssize_t wanted) except -1:
+    """How many helpers there are: fewer than wanted if the system refuses a thread."""
+    cdef Helper* helper
+    while pool.n_helpers < min(wanted, <Py_ssize_t>MAX_HELPERS):
+        helper = &pool.helpers[pool.n_helpers]
+        helper[0] = Helper(new_lock(True), False)
+        if <long>PyThread_start_new_thread(serve, helper) == -1:
+            PyThread_free_lock(helper.alarm)
+            break
+        pool.n_helpers += 1
+    return min(wanted, pool.n_helpers)
+
+
+def start_afresh():
+    """Forget the helpers, and any lock that they held: a forked child has neither."""
+    pool.n_helpers = pool.n_helping = 0
+    pool.in_use = False
+    pool.crew = NULL
+    pool.mutex = new_lock(False)
+    pool.finished = new_lock(True)
+
+
+start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=start_afresh)
 
 
 cpdef Py_ssize_t run(list jobs, n_threads) except -1:
-    """Run every part of every job; return how many threads took part."""
+    """Run every part of every job; return how many threads were asked to take part."""
     cdef Crew crew
     cdef Job job
     cdef Py_ssize_t cost = 0
@@ -172,7 +231,12 @@ cpdef Py_ssize_t run(list jobs, n_threads) except -1:
     if crew.size > 1:
         crew.size = min(crew.size, n_threads or default_thread_count())
     if crew.size > 1:
-        run_together(&crew)
+        crew.size = 1 if pool.in_use else 1 + hire(crew.size - 1)
+    if crew.size > 1:
+        pool.in_use = True
+        with nogil:
+            lead(&crew)
+        pool.in_use = False
     elif cost < 1 << 16:  # quicker than giving up the GIL and winning it back
         run_steps(&crew, 0, crew.n_steps)
     else:

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
-from rowscale._kernels.grid cimport advance, holds, longdouble
+from rowscale._kernels.grid cimport advance, holds, longdouble, magnitude
 from rowscale._kernels.indices cimport (
     Indices,
     index_at,
@@ -13,7 +13,7 @@ from rowscale._kernels.indices cimport (
     packed,
     segment_of,
 )
-from rowscale._kernels.rowscale_jobs cimport share
+from rowscale._kernels.rowscale_jobs cimport ceil_div, share
 from rowscale._kernels.tile cimport (
     Scaling,
     Tile,
@@ -30,6 +30,9 @@ cdef enum:
     LONG_SEGMENT = 64  # from here on, a loop per segment beats the buffer
     GATHER_AHEAD = 96  # entries; enough misses in flight to hide main memory
     STREAM_AHEAD = 256  # entries
+    NEAR_BYTES = 1 << 20  # factors that the L2 cache holds
+    UNBANDED_BYTES = 12 << 20  # factors that the L3 cache holds beside the streams
+    SHORTEST_RUN = 2048  # entries; shorter runs cost more in misses than bands save
 
 ctypedef fused value_t:
     float
@@ -135,6 +138,7 @@ cdef inline inlined gather_packed(
     const value_t* source, value_t* target, Indices indices, const factor_t* factors,
     Py_ssize_t start, Py_ssize_t stop, bint far,
 ) noexcept nogil:
+    cdef value_t[8] result
     cdef Py_ssize_t k
     cdef int j
     while start + 8 <= stop:
@@ -144,8 +148,9 @@ cdef inline inlined gather_packed(
             for j in range(8):
                 prefetch(factors + index_at(indices, start + GATHER_AHEAD + j), 0)
         for j in range(8):
-            k = start + j
-            target[k] = <value_t>(source[k] * factors[index_at(indices, k)])
+            result[j] = <value_t>(source[start + j] * factors[index_at(indices, start + j)])
+        for j in range(8):
+            target[start + j] = result[j]
         start += 8
     for k in range(start, stop):
         target[k] = <value_t>(source[k] * factors[index_at(indices, k)])
@@ -170,6 +175,8 @@ cdef void gather(
     cdef void* source = whole.source.data
     cdef void* target = whole.target.data
     expect(holds(&whole.source, 1, stop) and holds(&whole.target, 1, stop))
+    if far and start + 64 < stop:  # COO sorted along this axis needs no prefetching
+        far = magnitude(index_at(indices, start + 64) - index_at(indices, start)) > 128
     # Multiplying as the factors arrive is 1.5 times as fast as the buffer below.
     if (
         whole.source.direct and whole.target.direct and whole.source.kind == b"f"
@@ -194,25 +201,57 @@ cdef void gather(
 
 @cython.final
 cdef class GatherScaling(Scaling):
-    """Scale `source[k]` by `factors[indices[k]]`: CSC rows, CSR columns and COO."""
+    """Scale `source[k]` by `factors[indices[k]]`: CSC rows, CSR columns and COO.
 
-    cdef Indices indices
+    With `indptr` and many factors, the job visits the first fraction of every segment,
+    then the second, and so on. In sorted segments those entries use about the same band
+    of factors, which stays in the cache. Any other order is only slower.
+    """
+
+    cdef Indices indices, indptr
+    cdef Py_ssize_t n_bands, n_groups
     cdef bint far
 
     def __init__(
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
-        cnp.ndarray indices,
+        cnp.ndarray indices, cnp.ndarray indptr=None,
     ):
+        cdef Py_ssize_t factor_bytes = cnp.PyArray_NBYTES(factors)
         self.bind(source, target, factors)
-        self.arrays.append(indices)
+        self.arrays += [indices, indptr]
         self.indices = indices_of(indices)
-        self.far = cnp.PyArray_NBYTES(factors) > 1 << 20  # beyond the L2 cache
+        self.far = factor_bytes > NEAR_BYTES
         self.set_cost(self.cost + 24 * self.indices.length)
+        self.n_bands = 1
+        if indptr is not None and factor_bytes > UNBANDED_BYTES:
+            self.indptr = indices_of(indptr)
+            self.n_bands = max(1, min(
+                factor_bytes // NEAR_BYTES,
+                self.indices.length // self.indptr.length // SHORTEST_RUN,
+            ))
+        self.n_groups = ceil_div(self.n_parts, self.n_bands)
+        self.n_parts = self.n_groups * self.n_bands
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        cdef Py_ssize_t band = part // self.n_groups, group = part % self.n_groups
+        cdef Py_ssize_t start = share(self.indices.length, group, self.n_groups)
+        cdef Py_ssize_t stop = share(self.indices.length, group + 1, self.n_groups)
+        if self.n_bands == 1:
+            self.run_entries(start, stop)
+            return
+        cdef Py_ssize_t segment = segment_of(self.indptr, start), length
+        cdef Py_ssize_t first = index_at(self.indptr, segment)
+        while first < stop:
+            segment += 1
+            length = index_at(self.indptr, segment) - first
+            self.run_entries(
+                max(start, first + share(length, band, self.n_bands)),
+                min(stop, first + share(length, band + 1, self.n_bands)),
+            )
+            first += length
+
+    cdef void run_entries(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Tile* whole = &self.whole
-        cdef Py_ssize_t start = share(self.indices.length, part, self.n_parts)
-        cdef Py_ssize_t stop = share(self.indices.length, part + 1, self.n_parts)
         cdef const void* factors = whole.factors
         if whole.factor_size == sizeof(double):
             gather(whole, self.indices, <double*>factors, start, stop, self.far)

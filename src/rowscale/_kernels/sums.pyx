@@ -7,7 +7,7 @@ threads do not change a bit of the result.
 cimport cython
 cimport numpy as cnp
 
-from rowscale._kernels.compiler cimport cloned, expect, inlined
+from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 from rowscale._kernels.grid cimport (
     Grid,
     advance,
@@ -45,6 +45,8 @@ cdef inline inlined add_rows(
     while i + 8 <= n_rows:
         for k in range(8):
             w[k] = weights[i + k]
+        if down == 1:  # the processor loses track of runs as short as ROWS
+            prefetch(x + i, ROWS * sizeof(value_t))
         for j in range(n_columns):
             for k in range(8):
                 p[k] = w[k] * x[(i + k) * down + j * across]

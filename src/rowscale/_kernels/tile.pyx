@@ -144,52 +144,52 @@ cdef inline void scale_direct(const Tile* tile) noexcept nogil:
 
 
 cdef void scale_staged(const Tile* piece) noexcept nogil:
-    """Scale one line of at most STAGE values by way of buffers."""
+    """Scale at most STAGE values by way of buffers."""
     cdef longdouble[2 * STAGE] before, after
     cdef Tile staged = piece[0]
-    cdef Py_ssize_t k, n = piece.width
+    cdef const Grid* mask = &piece.mask
+    cdef Py_ssize_t i, j, k, n_lines = piece.n_lines, width = piece.width
     cdef int size = piece.source.real_size * (2 if piece.source.kind == b"c" else 1)
-    cdef bint store_directly = (
-        piece.target.direct and piece.target.stride == size and not piece.mask.data
-    )
-    load(&piece.source, n, before)
+    cdef bint store_directly = piece.target.direct and not mask.data
+    load(&piece.source, n_lines, width, before)
     staged.source.data = <char*>before
-    staged.source.stride = staged.target.stride = size
+    staged.source.stride = size
+    staged.source.line_stride = size * width
     if not store_directly:
+        staged.target = staged.source
         staged.target.data = <char*>after
     scale_direct(&staged)
     if store_directly:
         return
     if piece.target.itemsize == 2 and piece.factor_size == sizeof(float):
-        for k in range(n):  # NumPy would have rounded to float32 on the way
+        for k in range(n_lines * width):  # NumPy rounds to float32 on the way
             (<double*>after)[k] = <float>(<double*>after)[k]
-    if piece.mask.data:
-        for k in range(n):
-            if piece.mask.data[k * piece.mask.stride]:
-                memcpy(<char*>after + k * size, <char*>before + k * size, size)
-    store(&piece.target, n, after)
+    for i in range(n_lines if mask.data else 0):
+        for j in range(width):
+            if mask.data[i * mask.line_stride + j * mask.stride]:
+                k = (i * width + j) * size
+                memcpy(<char*>after + k, <char*>before + k, size)
+    store(&piece.target, n_lines, width, after)
 
 
 cdef void scale_tile(const Tile* tile) noexcept nogil:
-    cdef Tile turned, piece
-    cdef Py_ssize_t line, start
+    cdef Tile piece
+    cdef Py_ssize_t line = 0, start
     expect(holds(&tile.source, tile.n_lines, tile.width))
     expect(holds(&tile.target, tile.n_lines, tile.width))
     if tile.source.direct and tile.target.direct and not tile.mask.data:
         scale_direct(tile)
         return
-    turned = tile[0]
-    if turned.width < min(turned.n_lines, 16):  # fill the buffers from the long side
-        transpose_tile(&turned)
-    for line in range(turned.n_lines):
+    while line < tile.n_lines and tile.width:
         start = 0
-        while start < turned.width:
-            piece = turned
+        while start < tile.width:
+            piece = tile[0]
             advance_tile(&piece, line, start)
-            piece.n_lines = 1
-            piece.width = min(turned.width - start, <Py_ssize_t>STAGE)
+            piece.n_lines = min(tile.n_lines - line, max(1, STAGE // tile.width))
+            piece.width = min(tile.width - start, <Py_ssize_t>STAGE)
             scale_staged(&piece)
             start += piece.width
+        line += piece.n_lines
 
 
 cdef class Scaling(Job):
