@@ -38,9 +38,7 @@ class Operand:
 
     def center(self, weights: Any, roots: Any, total: Any) -> tuple[Any, Any]:
         weighting = self.adopt(weights), roots, self.adopt(total)
-        return self.container.center(
-            self.name, self.value, self.target, weighting, self.call
-        )
+        return self.container.center(self.name, self.value, self.target, weighting, self.call)
 
 
 def read_weighted(
@@ -54,17 +52,10 @@ def read_weighted(
         y = Operand("y", y, y_out, call)
         operands.append(y)
         if X.value.shape[0] != y.value.shape[0]:
-            raise ValueError(
-                f"X has {X.value.shape[0]} rows, but y has {y.value.shape[0]}"
-            )
+            raise ValueError(f"X has {X.value.shape[0]} rows, but y has {y.value.shape[0]}")
     if sample_weight is None:
         sample_weight = 1.0
     home, weights = _read_vector("sample_weight", sample_weight, operands, 0, call)
-    if not home.ON_HOST:
-        for operand in operands:
-            if operand.container is dense and operand.target is None:
-                operand.value = home.follow(operand.value, weights)
-                operand.container = container_of(operand.name, operand.value)
     return X, y, home, weights
 
 
@@ -94,7 +85,9 @@ def _read_vector(
     vector = value
     if type(value) is not np.ndarray or value.dtype.kind != "f":
         home = find_container(value) or dense
-        if home.ON_HOST or all(home is not operand.container for operand in operands):
+        if home.ON_HOST or not (
+            home.is_traced(value) or any(x.container is home for x in operands)
+        ):
             home, value = dense, home.to_numpy(name, value, call)
         vector = home.as_vector(name, value)
     if vector.shape != (length,):
@@ -105,7 +98,12 @@ def _read_vector(
                 f"{name} has length {vector.shape[0]}, "
                 f"but X has {length} {'columns' if axis else 'rows'}{hint}"
             )
-    if not call.inplace and operands[0].target is not None and home is dense:
+    if not home.ON_HOST:
+        for operand in operands:
+            if operand.container is dense and operand.target is None:
+                operand.value = home.follow(operand.value, vector)
+                operand.container = container_of(operand.name, operand.value)
+    elif not call.inplace and operands[0].target is not None:
         _guard_from_out(name, vector, operands, call)
     return home, vector
 

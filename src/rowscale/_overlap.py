@@ -54,9 +54,7 @@ def shares_memory(written: NDArray[Any], other: NDArray[Any]) -> bool:
         and second is not None
         and first.mode != "c"
         and os.path.realpath(first.filename) == os.path.realpath(second.filename)
-        and np.shares_memory(
-            _place_in_file(written, first), _place_in_file(other, second)
-        )
+        and np.shares_memory(_place_in_file(written, first), _place_in_file(other, second))
     )
 
 

@@ -28,13 +28,17 @@ def check_real(name: str, dtype: object, is_real: bool) -> None:
         raise TypeError(f"{name} must be real, but has the complex dtype {dtype}")
 
 
+def holds_real_objects(array: NDArray[Any]) -> bool:
+    return array.dtype == object and all(isinstance(x, Real | Decimal) for x in array.flat)
+
+
 def as_numbers(name: str, value: Any) -> NDArray[Any]:
     """A list, scalar or array-like as an array of a numeric dtype."""
     try:
         array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
-    if array.dtype == object and all(isinstance(x, Real | Decimal) for x in array.flat):
+    if holds_real_objects(array):
         return array.astype(np.float64)
     check_numeric(name, array.dtype)
     return array
@@ -45,7 +49,12 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def check_target(
-    name: str, value: Any, target: Any, dtype: Any, kind: type | tuple[type, ...], call: Call
+    name: str,
+    value: Any,
+    target: Any,
+    dtype: Any,
+    kind: Any,
+    call: Call,
 ) -> None:
     """Refuse a target that is no `kind`, or cannot hold the result for `value`."""
     if call.inplace:
@@ -79,16 +88,14 @@ def refuse_target(name: str, what: str, way_out: str, call: Call) -> NoReturn:
 
 def refuse_weight(position: int, weight: object) -> NoReturn:
     raise ValueError(
-        "sample_weight must be finite and not negative, "
-        f"but is {weight} at position {position}"
+        f"sample_weight must be finite and not negative, but is {weight} at position {position}"
     )
 
 
 def refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
     if missing.any():
         raise ValueError(
-            f"{name} has a missing value at position {missing.argmax()}; "
-            "fill it in or drop it"
+            f"{name} has a missing value at position {missing.argmax()}; fill it in or drop it"
         )
 
 

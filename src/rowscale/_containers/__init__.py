@@ -9,7 +9,8 @@ Every module has:
   `weighting` is the triple (weights, their roots, their sum).
 - ``to_numpy(name, value, call)``: weights or factors as a NumPy array.
 - ``ON_HOST``: whether it computes with NumPy vectors. If not, it also has the vector
-  functions of `dense`, and ``adopt`` and ``follow`` to bring NumPy arrays over.
+  functions of `dense`, ``adopt`` and ``follow`` to bring NumPy arrays over, and
+  ``is_traced`` for a vector that has no values to bring to NumPy.
 """
 
 import sys

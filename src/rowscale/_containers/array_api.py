@@ -100,9 +100,7 @@ def _check_dense(name: str, value: Any) -> None:
 
 
 def _widest_float(xp: Any, like: Any) -> Any:
-    floats = xp.__array_namespace_info__().dtypes(
-        device=_device(like), kind="real floating"
-    )
+    floats = xp.__array_namespace_info__().dtypes(device=_device(like), kind="real floating")
     return xp.float64 if "float64" in floats else xp.float32
 
 
@@ -116,7 +114,7 @@ def _device(array: Any) -> Any:
     return None if hasattr(device, "device_set") else device
 
 
-def _is_traced(array: Any) -> bool:
+def is_traced(array: Any) -> bool:
     jax = sys.modules.get("jax")
     return jax is not None and isinstance(array, jax.core.Tracer)
 
@@ -125,7 +123,7 @@ def _is_false(condition: Any) -> bool:
     try:
         return not condition
     except TypeError:
-        if _is_traced(condition):  # under jax.jit there is no value to check
+        if is_traced(condition):  # under jax.jit there is no value to check
             return False
         raise
 
@@ -165,9 +163,7 @@ def _deliver(
 def _claim(name: str, value: Any, target: Any, dtype: Any, call: Call) -> None:
     if not compat.is_writeable_array(value):
         refuse_target(name, "an immutable array", "", call)
-    same_library = (
-        sys.modules["torch"].Tensor if compat.is_torch_array(value) else type(value)
-    )
+    same_library = sys.modules["torch"].Tensor if compat.is_torch_array(value) else type(value)
     check_target(name, value, target, dtype, same_library, call)
     _check_dense(call.target_name(name), target)
     if compat.device(target) != compat.device(value):
@@ -244,4 +240,4 @@ def adopt(vector: Any, like: Any) -> Any:
 
 def follow(value: Array, weights: Any) -> Any:
     """Traced weights have no values to bring to NumPy data, so the data joins them."""
-    return compat.array_namespace(weights).asarray(value) if _is_traced(weights) else value
+    return compat.array_namespace(weights).asarray(value) if is_traced(weights) else value

@@ -162,6 +162,10 @@ def adopt(vector: Any, like: Any) -> Any:
     return da.from_array(vector, chunks=chunks, name=False)
 
 
+def is_traced(value: Any) -> bool:
+    return False
+
+
 def follow(value: Array, weights: Any) -> Any:
     """NumPy data turns lazy beside lazy weights, so that the call computes nothing."""
     return da.from_array(value, chunks=(weights.chunks[0], -1)[: value.ndim], name=False)

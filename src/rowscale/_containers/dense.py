@@ -33,9 +33,7 @@ def accept(name: str, value: Any) -> Array:
     return value
 
 
-def scale(
-    name: str, value: Array, target: Any, factors: Array, axis: int, call: Call
-) -> Array:
+def scale(name: str, value: Array, target: Any, factors: Array, axis: int, call: Call) -> Array:
     target = _checked_target(name, value, target, call)
     mask = None if type(value) is np.ndarray else _mask_of(value)
     call.jobs.append(DenseScaling(value, target, call.preserved(factors), axis, None, mask))

@@ -15,7 +15,7 @@ from rowscale._call import Call
 from rowscale._containers import frames
 from rowscale._containers.dense import Array, Weighting
 from rowscale._containers.frames import Piece
-from rowscale._validation import as_numbers, refuse_missing
+from rowscale._validation import as_numbers, holds_real_objects, refuse_missing
 
 ON_HOST = True
 
@@ -49,12 +49,11 @@ def center(
 
 
 def to_numpy(name: str, value: Any, call: Call) -> Array:
-    _check_labels(name, value.index, 0, call)
+    is_row = value.ndim == 2 and value.shape[0] == 1 != value.shape[1]
+    _check_labels(name, value.columns if is_row else value.index, 0, call)
     if value.ndim == 2 and value.shape[1] == 1:
         value = value.iloc[:, 0]
-    if value.ndim == 1 and not (
-        isinstance(value.dtype, np.dtype) and value.dtype.kind != "O"
-    ):
+    if value.ndim == 1 and not (isinstance(value.dtype, np.dtype) and value.dtype.kind != "O"):
         refuse_missing(name, value.isna().to_numpy())
     return as_numbers(name, value.to_numpy())
 
@@ -82,11 +81,15 @@ def _pieces(name: str, value: Any) -> list[Piece]:
     for block in value._mgr.blocks:
         columns = [0] if value.ndim == 1 else block.mgr_locs.as_array
         array = block.values
-        if isinstance(array, np.ndarray) and array.dtype.kind in "fciub":
-            pieces.append(Piece(columns, array.T, np.transpose))
-        else:
-            label = _label(value, columns)
-            pieces.append(Piece(columns, *_unpack(name, label, array)))
+        if not isinstance(array, np.ndarray):
+            pieces.append(Piece(columns, *_unpack(name, _label(value, columns), array)))
+            continue
+        if array.dtype.kind not in "fciub":
+            for position, column in zip(columns, np.atleast_2d(array), strict=True):
+                if not holds_real_objects(column):
+                    frames.refuse_column(name, _label(value, [position]), array.dtype)
+            array = array.astype(np.float64)
+        pieces.append(Piece(columns, array.T, np.transpose))
     return pieces
 
 
@@ -128,7 +131,8 @@ def _unpack_sparse(name: str, label: object, array: Any) -> tuple[Any, Any]:
 
     def rebuild(result: Any) -> Any:
         dtype = pd.SparseDtype(result.dtype, float(fill))
-        return pd.arrays.SparseArray(result.data, sparse_index=index, dtype=dtype)
+        # No public constructor takes an index in all the supported releases.
+        return pd.arrays.SparseArray._simple_new(result.data, index, dtype)
 
     return scipy.sparse.coo_array(stored, shape=array.shape), rebuild
 

@@ -3,13 +3,14 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rowscale._call import Call
 from rowscale._containers import frames
 from rowscale._containers.dense import Array, Weighting
 from rowscale._containers.frames import Piece
-from rowscale._validation import as_numbers, refuse_missing
+from rowscale._validation import refuse_missing
 
 ON_HOST = True
 
@@ -39,10 +40,12 @@ def center(
 
 
 def to_numpy(name: str, value: Any, call: Call) -> Array:
+    arrays = []
     for column in _columns(value):
         if column.has_nulls():
             refuse_missing(name, column.is_null().to_numpy())
-    return as_numbers(name, value.to_numpy())
+        arrays.append(_values(name, column))
+    return arrays[0] if len(arrays) == 1 else np.transpose(arrays)
 
 
 def _columns(value: Any) -> list[pl.Series]:

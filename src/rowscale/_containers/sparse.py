@@ -1,5 +1,6 @@
 """SciPy sparse arrays and matrices."""
 
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -78,7 +79,10 @@ def _as_arrays(name: str, value: Any, target: Any, call: Call) -> Any:
     lengths = list(map(len, value.rows))
     if len(lengths) != value.shape[0] or lengths != list(map(len, value.data)):
         raise ValueError(f"{name} is a corrupt lil matrix: rows and data differ in length")
-    return value.tocsr()
+    # SciPy's tocsr() would round long doubles.
+    data = np.fromiter(chain.from_iterable(value.data), value.dtype)
+    indices = np.fromiter(chain.from_iterable(value.rows), np.int64)
+    return scipy.sparse.csr_array((data, indices, np.cumsum([0, *lengths])), value.shape)
 
 
 def _center_densely(
@@ -115,16 +119,14 @@ def _checked_target(source: Structure, target: Any, dtype: Any, call: Call) -> A
     data = source.data
     if target is not source.matrix:
         if target.format != source.format:
-            raise TypeError(
-                f"out for {name} has format {target.format}, not {source.format}"
-            )
+            raise TypeError(f"out for {name} has format {target.format}, not {source.format}")
         out = Structure(call.target_name(name), target, call)
         if not out.has_pattern_of(source):
             raise ValueError(
                 f"out for {name} must have the same sparsity pattern as {name}, in the "
                 f"same order; make it with {name}.copy()"
             )
-        call.read += [(f"its index arrays", index) for index in out.index_arrays()]
+        call.read += [("its index arrays", index) for index in out.index_arrays()]
         data = out.data
     call.claim(name, source.data, data)
     return data

@@ -30,7 +30,11 @@ def column_sums(structure: Structure, weights: Array) -> Array:
 
 
 def _real_column_sums(structure: Structure, data: Array, weights: Array) -> Array:
-    indptr, indices, n_threads = structure.indptr, structure.indices, structure.n_threads
+    indptr, indices, n_threads = (
+        structure.indptr,
+        structure.indices,
+        structure.n_threads,
+    )
     shape = structure.matrix.shape
     if len(shape) == 1:
         ends = np.array([0, len(data)])

@@ -173,7 +173,7 @@ cdef void lead(Crew* crew) noexcept nogil:
     must_wait = pool.n_helping > 0
     PyThread_release_lock(pool.mutex)
     if must_wait:
-        for k in range(SPINS):  # the last step ends sooner than a sleeper would wake
+        for _ in range(SPINS):  # the last step ends sooner than a sleeper would wake
             if PyThread_acquire_lock(pool.finished, NOWAIT_LOCK):
                 return
         PyThread_acquire_lock(pool.finished, WAIT_LOCK)

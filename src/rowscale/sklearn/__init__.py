@@ -106,7 +106,10 @@ def _checked_originals() -> dict[str, Any]:
     if release not in _PREPROCESS_SIGNATURES:
         supported = " and ".join(_PREPROCESS_SIGNATURES)
         raise RuntimeError(f"{problem}: only {supported} are supported")
-    signatures = {"_preprocess_data": _PREPROCESS_SIGNATURES[release], **_OTHER_SIGNATURES}
+    signatures = {
+        "_preprocess_data": _PREPROCESS_SIGNATURES[release],
+        **_OTHER_SIGNATURES,
+    }
     originals = {name: getattr(_ridge, name, None) for name in signatures}
     for name, function in originals.items():
         if not callable(function) or str(inspect.signature(function)) != signatures[name]:

@@ -1,7 +1,7 @@
 """Stand-ins for scikit-learn's `_preprocess_data` and `_rescale_data`.
 
-They write only to arrays that they allocated, or to a dense X given up by the user with
-`copy_X=False`. What they cannot take, bad input included, goes to the original function.
+They write only to arrays allocated during the fit, or to a dense X that the user gave up
+with `copy_X=False`. What they cannot take, bad input included, goes to the original function.
 """
 
 import threading
@@ -48,10 +48,11 @@ class Preparation:
         **options: Any,
     ) -> Any:
         is_sparse = scipy.sparse.issparse(X)
-        # With check_input, `copy` is the estimator's copy_X. Without, it is the guess of
-        # a coordinate descent model, and LassoCV guesses wrong.
+        # With check_input, `copy` is the estimator's copy_X. Without, it comes from a
+        # coordinate descent model, which has made its own copy only if it fits an
+        # intercept, and whose folds may be views.
         if sample_weight is not None and not check_input and not is_sparse:
-            copy = True
+            copy = copy or not (fit_intercept and _is_plain(X) and X.flags.owndata)
         result = None
         if _kernels_take(X, y, sample_weight):
             # LAPACK and coordinate descent, called from _base, would transpose a copy.
@@ -110,7 +111,13 @@ def _is_plain(array: Any) -> bool:
 
 
 def _prepared(
-    X: Any, y: Any, weights: Any, fit_intercept: bool, copy: bool, rescale: bool, order: Any
+    X: Any,
+    y: Any,
+    weights: Any,
+    fit_intercept: bool,
+    copy: bool,
+    rescale: bool,
+    order: Any,
 ) -> tuple[Any, ...] | None:
     """What `_preprocess_data` returns, or None, with nothing written, for bad values."""
     call = Call(False, None, None)

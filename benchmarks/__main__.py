@@ -1,0 +1,69 @@
+"""Compare rowscale with its rivals, on the standard cases or on your own matrix."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from . import inputs
+from .cases import GROUPS, cases_for
+from .measure import Problem, best_times, contenders_for, peak_bytes
+from .report import Result, save_chart, table
+
+
+def compare(case, n_rounds, absent):
+    problem, calls = Problem(case), {}
+    for name in contenders_for(case):
+        try:
+            if call := problem.checked_call(name):
+                calls[name] = call
+        except ModuleNotFoundError as error:
+            absent.add(f"{case.container or name} (needs {error.name})")
+    memory = {name: peak_bytes(call) for name, call in calls.items()}
+    return Result(case, best_times(calls, n_rounds), memory)
+
+
+def main(arguments=None):
+    from tqdm import tqdm
+
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("file", nargs="?", type=Path, help="a .npz, .mtx or .npy file")
+    parser.add_argument("-k", default="", help="only groups and cases with this text")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender")
+    parser.add_argument("--chart", type=Path, help="save a chart, such as speed.png")
+    options = parser.parse_args(arguments)
+    groups = GROUPS
+    if options.file:
+        try:
+            groups = {options.file.name: cases_for(inputs.load(options.file))}
+        except (OSError, EOFError, ValueError) as error:
+            parser.error(f"cannot read {options.file}: {error}")
+    chosen = [
+        (title, case)
+        for title, cases in groups.items()
+        for case in cases
+        if options.k.lower() in f"{title} {case.name}".lower()
+    ]
+    if not chosen or options.rounds < 1:
+        parser.error("nothing to time: -k matches no case, or --rounds is under 1")
+
+    results, absent = {}, set()
+    for title, case in (progress := tqdm(chosen, leave=False, disable=None)):
+        progress.set_description(case.name)
+        if (result := compare(case, options.rounds, absent)).seconds:
+            results.setdefault(title, []).append(result)
+
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {libraries}")
+    for title, rows in results.items():
+        print(f"\n### {title}\n\n{table(rows)}")
+    if absent:
+        print(f"\nSkipped: {', '.join(sorted(absent))}", file=sys.stderr)
+    if options.chart and results:
+        save_chart(next(iter(results.values())), options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""The cases that both asv and the comparison table run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .inputs import dense, sparse
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    make: Callable
+    n_rows: int
+    width: int  # stored values a row
+    options: dict = field(default_factory=dict)
+    task: str = "rescale_data"
+    mode: str = "in place"  # or "copy", or "out"
+    n_threads: int | None = None
+    n_targets: int = 1
+    weights: str = "float64"  # or "float32", or "bootstrap": Poisson counts, 37% zeros
+    container: str | None = None
+
+    @property
+    def name(self):
+        notes = [self.label, f"{_short(self.n_rows)} x {_short(self.width)}"]
+        if self.task != "rescale_data":
+            notes.insert(0, self.task)
+        if self.mode != "in place" and not self.is_fit and not self.container:
+            notes.append(self.mode)
+        if self.n_threads:
+            notes.append(f"{self.n_threads} thread")
+        return " ".join(notes)
+
+    @property
+    def is_fit(self):
+        return self.task in ("Ridge", "LinearRegression", "bootstrap")
+
+    @property
+    def axis(self):
+        return int(self.task == "scale_columns")
+
+    def matrix(self):
+        return self.make(self.n_rows, self.width, **self.options)
+
+    def capped(self, n_values):
+        """The same case with fewer rows or, for a wide matrix, fewer columns."""
+        if self.n_rows * self.width <= n_values:
+            return self
+        if self.width > self.n_rows:
+            return replace(self, width=n_values // self.n_rows)
+        return replace(self, n_rows=n_values // self.width)
+
+
+def _short(n):
+    for unit, size in (("M", 10**6), ("k", 10**3)):
+        if n >= size:
+            return f"{n / size:.3g}{unit}"
+    return str(n)
+
+
+M = 1_000_000
+F32 = {"dtype": np.float32}
+CSC = {"format": "csc"}
+F = {"layout": "F"}
+SPARSE_SHAPES = [(4 * M, 4), (M, 20), (100_000, 200)]
+DENSE_SHAPES = [(5 * M, 3), (M, 20), (20_000, 1000)]
+
+GROUPS = {
+    "In place": [
+        *(Case("CSR", sparse, *shape) for shape in SPARSE_SHAPES),
+        *(Case("CSC", sparse, *shape, CSC) for shape in SPARSE_SHAPES),
+        *(Case("dense", dense, *shape) for shape in DENSE_SHAPES),
+    ],
+    "Copies and out=": [
+        Case("CSR", sparse, M, 20, mode="copy"),
+        Case("CSC", sparse, M, 20, CSC, mode="copy"),
+        *(Case("dense", dense, *shape, mode="copy") for shape in DENSE_SHAPES),
+        Case("dense int64", dense, M, 20, {"dtype": np.int64}, mode="copy"),
+        Case("CSR", sparse, M, 20, mode="out"),
+        Case("dense", dense, M, 20, mode="out"),
+    ],
+    "Small input and one thread": [
+        Case("CSR", sparse, 100, 20),
+        Case("dense", dense, 100, 20),
+        Case("CSR", sparse, 6500, 20),
+        Case("dense", dense, 6500, 20),
+        Case("dense", dense, 40_000, 20),
+        Case("CSR", sparse, M, 20, n_threads=1),
+        Case("dense", dense, M, 20, n_threads=1),
+    ],
+    "Other sparse input": [
+        Case("COO", sparse, M, 20, {"format": "coo"}),
+        Case("BSR", sparse, M, 20, {"format": "bsr"}),
+        Case("DIA", sparse, M, 20, {"format": "dia"}),
+        Case("CSR float32", sparse, M, 20, F32),
+        Case("CSR complex128", sparse, M, 10, {"dtype": np.complex128}),
+        Case("CSR int64 indices", sparse, M, 20, {"index": np.int64}),
+        Case("CSC int64 indices", sparse, M, 20, CSC | {"index": np.int64}),
+        Case("CSR heavy-tailed", sparse, M, 20, {"rows": "heavy-tailed"}),
+        Case("CSR mostly empty", sparse, 5 * M, 1, {"rows": "mostly empty"}),
+        Case("CSR", sparse, M, 20, task="scale_rows"),
+        Case("CSR", sparse, M, 20, task="scale_columns"),
+    ],
+    "Other dense input": [
+        Case("dense", dense, 10 * M, 1),
+        Case("dense", dense, 5, 4 * M),
+        Case("F order", dense, M, 20, F),
+        Case("table slice", dense, 3 * M, 5, {"layout": "table slice"}),
+        Case("every other column", dense, M, 10, {"layout": "every other column"}),
+        Case("float32", dense, M, 20, F32),
+        Case("float32 and its weights", dense, 20_000, 1000, F32, weights="float32"),
+        Case("complex128", dense, M, 10, {"dtype": np.complex128}),
+        Case("50 targets", dense, 300_000, 10, n_targets=50),
+        Case("dense", dense, M, 20, task="scale_columns"),
+    ],
+    "Centring": [
+        *(
+            Case("dense", dense, *shape, task="center_and_rescale", mode="copy")
+            for shape in DENSE_SHAPES
+        ),
+        Case("F order", dense, M, 20, F, task="center_and_rescale", mode="copy"),
+        Case("dense", dense, M, 20, task="center_and_rescale"),
+        Case("CSR", sparse, M, 20, task="center_and_rescale", mode="copy"),
+    ],
+    "Whole fits": [
+        *(
+            Case(label, make, n_rows, 30, options, task, "copy", weights=weights)
+            for task in ("Ridge", "LinearRegression")
+            for label, make, n_rows, options, weights in [
+                ("dense", dense, 500_000, {}, "float64"),
+                ("F order", dense, 500_000, F, "float64"),
+                ("float32", dense, 500_000, F32, "float32"),
+                ("CSR", sparse, 500_000, {}, "float64"),
+                ("CSC", sparse, 500_000, CSC, "float64"),
+                ("CSR 37% zero weights", sparse, 500_000, {}, "bootstrap"),
+                ("dense", dense, 100, {}, "float64"),
+            ]
+        ),
+        Case("dense", dense, 100_000, 20, task="bootstrap", mode="copy"),
+    ],
+    "Other containers": [
+        Case(container, dense, M, 20, options, mode="copy", container=container)
+        for container, options in [
+            ("pandas", F),
+            ("polars", F),
+            ("torch", {}),
+            ("jax", F32),
+            ("dask", {}),
+        ]
+    ],
+}
+CASES = {case.name: case for group in GROUPS.values() for case in group}
+
+
+def cases_for(matrix):
+    """The cases for a user's own matrix. Triplets are also tried as CSR and CSC."""
+    format = getattr(matrix, "format", "dense")
+    forms = {format: matrix}
+    if format == "coo":
+        forms |= {"csr": matrix.tocsr(), "csc": matrix.tocsc()}
+    n_rows = matrix.shape[0]
+    width = round(matrix.size / n_rows)
+    return [
+        Case(label, lambda *_, form=form: form, n_rows, width, mode=mode)
+        for label, form in forms.items()
+        for mode in ("in place", "copy")
+    ]

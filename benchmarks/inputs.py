@@ -1,0 +1,88 @@
+"""Seeded matrices for the benchmarks."""
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+
+def dense(n_rows, width, dtype=np.float64, layout="C"):
+    rng = np.random.default_rng(0)
+    if layout == "F":
+        return _values(rng, (width, n_rows), dtype).T
+    if layout == "table slice":
+        return _values(rng, (n_rows, width + 2), dtype)[:, :width]
+    if layout == "every other column":
+        return _values(rng, (n_rows, 2 * width), dtype)[:, ::2]
+    return _values(rng, (n_rows, width), dtype)
+
+
+def sparse(n_rows, width, format="csr", dtype=np.float64, index=np.int32, rows="poisson"):
+    """Rows of `width` entries on average, in 1,000 or more columns."""
+    rng = np.random.default_rng(0)
+    if format == "dia":
+        data = _values(rng, (width, n_rows), dtype)
+        offsets = np.arange(width) - width // 2
+        return scipy.sparse.dia_array((data, offsets), shape=(n_rows, n_rows))
+    if format == "bsr":
+        blocks = sparse(n_rows // 4, max(1, width // 4))
+        data = _values(rng, (blocks.nnz, 4, 4), dtype)
+        return scipy.sparse.bsr_array(
+            (data, blocks.indices, blocks.indptr), shape=[4 * n for n in blocks.shape]
+        )
+    n_columns = max(1000, 10 * width) if rows == "poisson" else 20_000
+    lengths = np.minimum(_row_lengths(rng, n_rows, width, rows), n_columns)
+    indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(index)
+    # One entry in each of a row's equal stretches gives sorted, distinct columns.
+    stretch = np.repeat((n_columns // np.maximum(lengths, 1)).astype(index), lengths)
+    place = np.arange(indptr[-1], dtype=index) - np.repeat(indptr[:-1], lengths)
+    indices = place * stretch + rng.integers(1 << 30, size=len(place), dtype=index) % stretch
+    arrays = _values(rng, len(indices), dtype), indices, indptr
+    return scipy.sparse.csr_array(arrays, shape=(n_rows, n_columns)).asformat(format)
+
+
+def _row_lengths(rng, n_rows, mean, kind):
+    if kind == "heavy-tailed":
+        return (rng.pareto(1.5, n_rows) * mean / 2 + 0.5).astype(int)
+    if kind == "mostly empty":
+        return rng.poisson(10 * mean, n_rows) * (rng.random(n_rows) < 0.1)
+    return rng.poisson(mean, n_rows)
+
+
+def _values(rng, shape, dtype):
+    if np.dtype(dtype).kind == "i":
+        return rng.integers(1, 100, shape, dtype)
+    values = rng.random(shape).astype(dtype, copy=False)
+    if values.dtype.kind == "c":
+        values.imag = values.real + 1
+    return values
+
+
+def duplicate(array):
+    """A copy with the same strides, so that a view stays a view."""
+    if not isinstance(array, np.ndarray):
+        return None if array is None else array.copy()
+    if array.flags.forc:
+        return np.array(array, order="K")
+    base = array.base.copy()
+    return np.ndarray(array.shape, array.dtype, base, strides=array.strides)
+
+
+def load(path):
+    """A user's matrix, read into memory so that the file cannot be written to."""
+    if path.suffix == ".npy":
+        matrix = np.load(path)
+    elif path.suffix == ".npz":
+        with np.load(path) as archive:
+            if "format" in archive:
+                matrix = scipy.sparse.load_npz(path)
+            elif len(archive) == 1:
+                (matrix,) = archive.values()
+            else:
+                raise ValueError(f"it holds {list(archive)}; save one matrix by itself")
+    elif path.name.endswith((".mtx", ".mtx.gz")):
+        matrix = scipy.io.mmread(path)
+    else:
+        raise ValueError("expected a .npz, .mtx or .npy file")
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fciub" or 0 in matrix.shape:
+        raise ValueError(f"expected a 2-D numeric matrix, not {matrix.shape} {matrix.dtype}")
+    return matrix if matrix.dtype.kind in "fc" else matrix.astype(np.float64)

@@ -1,0 +1,133 @@
+"""Setting a case up, checking each contender's result, and measuring it."""
+
+import time
+import timeit
+import tracemalloc
+from contextlib import nullcontext
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import issparse
+
+from . import containers, contenders, fits, limit
+from .inputs import duplicate
+
+OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
+RIVALS = {
+    REFERENCE: contenders.reference,
+    "inplace_row_scale": contenders.inplace_row_scale,
+    "NumPy": contenders.broadcasting,
+    "PyTorch": contenders.pytorch,
+    "Numba": contenders.numba_loop,
+}
+
+
+def contenders_for(case):
+    if case.is_fit or case.container:
+        module = fits if case.is_fit else containers
+        return {OURS: module.ours, REFERENCE: module.reference}
+    return {OURS: contenders.ours, **RIVALS, LIMIT: limit.bare_pass}
+
+
+class Problem:
+    def __init__(self, case):
+        rng = np.random.default_rng(1)
+        self.case = case
+        self.X = X = case.matrix()
+        n = X.shape[case.axis]
+        if case.weights == "bootstrap":
+            self.vector = rng.poisson(1, n).astype(float)
+        else:
+            self.vector = rng.uniform(0.5, 1.5, n).astype(case.weights)
+        self.y = None
+        if not case.task.startswith("scale_"):
+            shape = n if case.n_targets == 1 else (n, case.n_targets)
+            self.y = rng.random(shape).astype(self.vector.dtype)
+        if case.is_fit:
+            self.y += X @ rng.normal(size=X.shape[1]).astype(X.dtype)
+
+    def checked_call(self, name):
+        """The contender's call, ready to repeat, or None if it does not apply.
+
+        Raises ImportError if it needs a library that is absent.
+        """
+        contender = contenders_for(self.case)[name]
+        X, y, vector = self.X, self.y, self.vector
+        if self.case.mode == "in place":
+            X, y, vector = duplicate(X), duplicate(y), vector.copy()
+        call = contender(self.case, X, y, vector)
+        if call is not None and name != LIMIT:
+            with context_of(call):
+                self._check(name, call())
+        if self.case.mode == "in place":  # or repeats would drift into denormals
+            vector[:] = 1 + (vector - 1) * 1e-4
+        return call
+
+    @cached_property
+    def _probe(self):
+        return np.random.default_rng(2).uniform(1, 2, self.X.shape[1])
+
+    @cached_property
+    def _expected(self):
+        """For X, its product with a random vector, which any format can give."""
+        case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
+        if case.is_fit:
+            return fits.reference(case, X, y, self.vector)()
+        if y is None:
+            return X @ (self._probe * w) if case.axis else (X @ self._probe) * w, None
+        product = X @ self._probe
+        if case.task == "center_and_rescale":
+            product, y = (x - np.average(x, axis=0, weights=w) for x in (product, y))
+        return product * np.sqrt(w), (y.T * np.sqrt(w)).T
+
+    def _check(self, name, result):
+        X, y = result[:2]
+        if not self.case.is_fit:
+            is_operator = issparse(X) or hasattr(X, "matvec")
+            X = (X if is_operator else np.asarray(X)) @ self._probe
+            if issparse(result[0]) and self.case.task == "center_and_rescale":
+                X -= result[-1] * (result[2] @ self._probe)  # left to the solver
+        rounding = 20 * float(np.finfo(np.result_type(self.X.dtype, 1.0)).eps)
+        tolerance = 1e-3 if self.case.is_fit else max(1e-9, rounding)
+        for actual, expected in zip((X, y), self._expected, strict=True):
+            if expected is None:
+                continue
+            scale = np.abs(expected).max(initial=self.case.is_fit, where=np.isfinite(expected))
+            if not np.allclose(actual, expected, 0, tolerance * scale, equal_nan=True):
+                raise AssertionError(f"{name} gave a wrong result for {self.case.name}")
+
+
+def context_of(call):
+    return getattr(call, "context", nullcontext)()
+
+
+def _best_of_two(call, number):
+    with context_of(call):
+        return min(timeit.repeat(call, number=number, repeat=2)) / number
+
+
+def repeats_for(call):
+    """How many calls make a sample long enough to time."""
+    return max(1, min(1000, int(0.01 / _best_of_two(call, 1))))
+
+
+def best_times(calls, n_rounds):
+    """The contenders take turns, so that a slow spell of the machine hits them all."""
+    repeats = {name: repeats_for(call) for name, call in calls.items()}
+    best = dict.fromkeys(calls, np.inf)
+    for _ in range(n_rounds):
+        for name, call in calls.items():
+            time.sleep(0.03)  # the last contender's threads may still be spinning
+            best[name] = min(best[name], _best_of_two(call, repeats[name]))
+    return best
+
+
+def peak_bytes(call):
+    """The most that Python and NumPy held during a call, results included."""
+    tracemalloc.start()
+    try:
+        with context_of(call):
+            call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

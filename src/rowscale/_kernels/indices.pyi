@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def first_out_of_range(
+    indices: NDArray[Any], bound: int, n_threads: int | None, copy: NDArray[Any] | None
+) -> int: ...
+def first_fall(indptr: NDArray[Any], n_threads: int | None) -> int: ...
+def first_difference(a: NDArray[Any], b: NDArray[Any], n_threads: int | None) -> int: ...

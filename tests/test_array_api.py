@@ -1,0 +1,267 @@
+from types import SimpleNamespace
+
+import array_api_compat as compat
+import array_api_strict as strict
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from rowscale import center_and_rescale, rescale_data, scale_columns, scale_rows
+
+from .support import assert_same, run_script, scaled, sparse, values, weights
+
+
+def _strict(device):
+    device = strict.Device(device)
+    yield SimpleNamespace(
+        put=lambda x: strict.asarray(x, device=device, copy=True),
+        get=lambda x: np.asarray(x.to_device(strict.Device("CPU_DEVICE"))).copy(),
+    )
+
+
+def _torch(device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    yield SimpleNamespace(
+        put=lambda x: torch.tensor(x, device=device),
+        get=lambda x: x.numpy(force=True).copy(),
+    )
+
+
+def _jax(_):
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64():
+        yield SimpleNamespace(put=jax.numpy.array, get=np.array)
+
+
+def _cupy(_):
+    cupy = pytest.importorskip("cupy")
+    if not cupy.is_available():
+        pytest.skip("no GPU")
+    yield SimpleNamespace(put=cupy.array, get=cupy.asnumpy)
+
+
+# On array-api-strict's device1, any conversion to NumPy raises.
+BACKENDS = {
+    "strict": (_strict, "CPU_DEVICE"),
+    "strict device1": (_strict, "device1"),
+    "torch": (_torch, "cpu"),
+    "torch cuda": (_torch, "cuda"),
+    "cupy": (_cupy, None),
+    "jax": (_jax, None),
+}
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    make, device = BACKENDS[request.param]
+    yield from make(device)
+
+
+@pytest.fixture(params=[name for name in BACKENDS if name != "jax"])
+def mutable(request):
+    make, device = BACKENDS[request.param]
+    yield from make(device)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "i4", "?"])
+@pytest.mark.parametrize("n_rows", [0, 7, 30_001])
+@pytest.mark.parametrize("weights_on_device", [False, True])
+def test_copies_match_numpy(backend, dtype, n_rows, weights_on_device):
+    X, y, w = values((n_rows, 9), dtype), values(n_rows, dtype), weights(n_rows)
+    on_device = backend.put(X)
+    result = rescale_data(on_device, backend.put(y), backend.put(w) if weights_on_device else w)
+    roots = backend.get(result[2])
+    assert_allclose(roots, np.sqrt(w), rtol=3e-16)
+    for actual, expected in zip(result, (scaled(X, roots), scaled(y, roots)), strict=False):
+        assert compat.device(actual) == compat.device(on_device)
+        assert_same(backend.get(actual), expected)
+    assert_same(backend.get(scale_columns(on_device, values(9))), scaled(X, values(9), 1))
+    assert_same(backend.get(on_device), X)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "i2"])
+@pytest.mark.parametrize("n_rows", [7, 30_001])
+def test_centring_matches_numpy(backend, dtype, n_rows):
+    X, y, w = values((n_rows, 9), dtype) + 99, values(n_rows, dtype), weights(n_rows)
+    result = center_and_rescale(backend.put(X), backend.put(y), backend.put(w))
+    for actual, expected in zip(result, center_and_rescale(X, y, w), strict=True):
+        assert backend.get(actual).dtype == expected.dtype
+        assert_allclose(backend.get(actual), expected, rtol=2e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("inplace", [True, False])
+def test_in_place_and_out_write_to_the_callers_arrays(mutable, function, dtype, inplace):
+    table = np.abs(values((30_001, 9), dtype))
+    w = table[:, -1].astype("f8")
+    expected = function(table[:, :-1], table[:, -1], w)
+    source, target = mutable.put(table), mutable.put(table if inplace else table * 0)
+    out = target[:, :-1], target[:, -1]
+    if inplace:
+        result = function(*out, w, inplace=True)
+    else:
+        result = function(source[:, :-1], source[:, -1], w, out=out)
+    assert result[0] is out[0]
+    assert result[1] is out[1]
+    assert_allclose(mutable.get(target), np.column_stack(expected[:2]), 2e-7, 1e-12)
+
+
+def test_factors_may_be_a_column_of_X(mutable):
+    X = mutable.put(values((30_001, 9)))
+    scale_rows(X, X[:, 0], inplace=True)
+    assert_same(mutable.get(X), scaled(values((30_001, 9)), values((30_001, 9))[:, 0]))
+
+
+def test_refusals_write_nothing(mutable):
+    X, y, put = mutable.put(np.ones((2, 2))), mutable.put(np.ones(2)), mutable.put
+    for arguments, message in [
+        ((X[:, 1], 4), "X and y overlap"),
+        ((put(np.array([1, 2])), 4), "y has dtype .*int"),
+        ((y, put(np.array([4.0, -9.0]))), "position 1"),
+        ((y, put(np.array([np.nan, 1]))), "position 0"),
+        ((y, put(np.array([1, np.inf]))), "position 1"),
+        ((y, put(np.array([4.0]))), "length 1, but X has 2 rows"),
+        ((y, put(np.array([4j, 1]))), "must be real"),
+        ((np.ones(2, int), 4), "y has dtype int"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            rescale_data(X, *arguments, inplace=True)
+    with pytest.raises(ValueError, match="sums to zero"):
+        center_and_rescale(X, y, put(np.zeros(2)), inplace=True)
+    for out in (np.ones((2, 2)), y, put(np.ones((2, 2), "f4")), X.T):
+        with pytest.raises((TypeError, ValueError), match="out for X"):
+            scale_rows(X, 2, out=out)
+    assert (mutable.get(X) == 1).all()
+
+
+def test_mixing_with_numpy_and_scipy(backend):
+    w, y = backend.put(np.array([4, 9])), np.ones(2)
+    X_out, y_out, roots = rescale_data(backend.put(np.ones(2)), y, w)
+    assert type(y_out) is np.ndarray
+    assert backend.get(X_out).tolist() == y_out.tolist() == [2, 3]
+    X = sparse((2, 5))
+    X_out, y_out, roots = rescale_data(X, backend.put(y), w)
+    assert_same(X_out, scaled(X, roots))
+    assert backend.get(y_out).tolist() == roots.tolist() == [2, 3]
+    assert center_and_rescale(backend.put(y), y, w).y_offset == 1
+    assert backend.get(scale_rows(backend.put(y), backend.put(np.array(3)))).tolist() == [3, 3]
+
+
+def test_a_read_only_y_is_refused_before_X_is_written():
+    X, y = strict.ones(2), np.ones(2)
+    y.flags.writeable = False
+    with pytest.raises(ValueError, match="y cannot be written"):
+        rescale_data(X, strict.asarray(y), 4, inplace=True)
+    assert strict.all(X == 1)
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+def test_torch_gradients(torch, function):
+    inputs = [
+        torch.tensor(x, requires_grad=True) for x in (values((5, 3)), values(5), weights(5))
+    ]
+    assert torch.autograd.gradcheck(function, inputs)
+
+
+def test_torch_gradients_in_place(torch):
+    X, w = (torch.tensor(x, requires_grad=True) for x in (values((5, 3)), weights(5)))
+    assert torch.autograd.gradcheck(lambda X, w: rescale_data(X * 2, None, w, True)[0], (X, w))
+
+
+def test_torch_targets_that_torch_would_refuse(torch):
+    with torch.inference_mode():
+        inference = torch.ones(2)
+    leaf = torch.ones(2, requires_grad=True)
+    X = torch.ones(2, 2)
+    for y in (leaf, leaf[:], inference, torch.ones(1).expand(2), X.numpy()[:, 0]):
+        with pytest.raises(ValueError, match=r"y cannot be written|overlap"):
+            rescale_data(X, y, 4, inplace=True)
+        assert (X == 1).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_sparse_tensors_are_refused(torch):
+    for X in (torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr()):
+        with pytest.raises(TypeError, match="X is a sparse"):
+            scale_rows(X, 2)
+
+
+def test_torch_half_precision_keeps_its_dtype(torch):
+    X = torch.ones(2, dtype=torch.bfloat16)
+    result, _, roots = rescale_data(X, None, X * 4)
+    assert (result.dtype, roots.dtype) == (torch.bfloat16, torch.float64)
+    assert result.tolist() == [2, 2]
+
+
+def test_jax_cannot_be_written_to(jax):
+    with pytest.raises(TypeError, match="X is an immutable array"):
+        rescale_data(jax.numpy.ones(2), None, 4, inplace=True)
+
+
+def test_jax_sparse_is_refused(jax):
+    from jax.experimental.sparse import BCOO
+
+    with pytest.raises(TypeError, match=r"unsupported type.*BCOO"):
+        scale_rows(BCOO.fromdense(jax.numpy.eye(2)), 2)
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+def test_jax_jit_and_gradients(jax, function):
+    from jax.test_util import check_grads
+
+    X, y, w = values((5, 3), "f4"), values(5, "f4"), weights(5, "f4")
+    for result in (
+        jax.jit(function)(X, y, w),
+        jax.jit(lambda X: function(X, y, w))(X),
+        jax.jit(lambda w: function(X, y, w))(w),
+    ):
+        for actual, expected in zip(result, function(X, y, w), strict=True):
+            assert_allclose(actual, expected, atol=1e-6)
+    check_grads(jax.jit(function), (X, y, w), order=1, atol=1e-2, rtol=1e-2)
+
+
+def test_jax_checks_the_weights_that_it_can_see(jax):
+    X = jax.numpy.ones(2)
+    with pytest.raises(ValueError, match="position 1"):
+        rescale_data(X, None, jax.numpy.array([1.0, -1.0]))
+    with pytest.raises(ValueError, match="position 1"):
+        jax.jit(lambda X: rescale_data(X, None, [1, -1]))(X)
+
+
+def test_jax_means_without_float64_stay_accurate(jax):
+    X, w = (values((1_000_000, 2)) + 1e4).astype("f4"), weights(1_000_000)
+    offsets = center_and_rescale(jax.numpy.array(X), None, w).X_offset
+    assert_allclose(offsets, np.average(X, axis=0, weights=w), rtol=1e-7)
+
+
+@pytest.mark.usefixtures("jax")
+def test_jax_on_several_devices():
+    script = """
+        import jax, numpy as np, rowscale
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+        first, second = jax.devices()
+        X = np.ones((2, 2), "f4")
+        w = jax.device_put(X[0], first)
+        result = rowscale.rescale_data(jax.device_put(X, second), None, w)
+        assert result[0].device == result[2].device == second
+        split = NamedSharding(Mesh(np.array([first, second]), ["a"]), PartitionSpec(None, "a"))
+        print(rowscale.scale_rows(jax.device_put(X, split), [2, 3]).tolist())
+    """
+    flags = {
+        "XLA_FLAGS": "--xla_force_host_platform_device_count=2",
+        "JAX_PLATFORMS": "cpu",
+    }
+    assert run_script(script, **flags) == "[[2.0, 2.0], [3.0, 3.0]]"

@@ -1,0 +1,84 @@
+"""The comparison command. Nothing here asserts a time."""
+
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from benchmarks import measure
+from benchmarks.__main__ import main
+from benchmarks.cases import CASES, GROUPS
+
+from .support import sparse, values
+
+
+@pytest.fixture(autouse=True)
+def _without_slow_imports(monkeypatch):
+    for name in ("torch", "numba"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr(measure, "repeats_for", lambda call: 1)
+    monkeypatch.setattr(measure.time, "sleep", lambda seconds: None)
+
+
+def test_case_names_are_distinct():
+    assert len(CASES) == sum(map(len, GROUPS.values()))
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "matrix"),
+    [
+        ("a.npy", np.save, values((30, 4))),
+        ("a.npy", np.save, np.asfortranarray(values((30, 4), "f4"))),
+        ("a.npy", np.save, values((30, 4), "i2")),
+        ("a.npy", np.save, values((30, 4), ">f2")),
+        ("a.npy", np.save, np.array([[1, np.nan], [np.inf, 2], [1, 2]])),
+        ("a.npz", np.savez, values((30, 4), "c16")),
+        *(("a.npz", sp.save_npz, sparse((30, 4), x)) for x in ("csr", "csc", "bsr", "dia")),
+        ("a.npz", sp.save_npz, sparse((30, 4), "csr", "?", "matrix")),
+        ("a.mtx", scipy.io.mmwrite, sparse((30, 4), "coo")),
+        ("a.mtx", scipy.io.mmwrite, values((30, 4))),
+    ],
+)
+def test_a_users_file_is_compared_and_left_alone(name, save, matrix, tmp_path, capsys):
+    save(path := tmp_path / name, matrix)
+    before = path.read_bytes()
+    main([str(path), "--rounds", "1"])
+    output = capsys.readouterr()
+    assert all(word in output.out for word in ("reference", "Of limit", "copy"))
+    assert "Numba (needs numba), PyTorch (needs torch)" in output.err
+    assert path.read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_chart(tmp_path):
+    main(["-k", "csr 100 x", "--rounds", "1", "--chart", str(tmp_path / "speed.png")])
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_unreadable_files_are_explained(tmp_path, capsys):
+    np.savez(tmp_path / "two.npz", X=np.eye(2), y=np.ones(2))
+    np.save(tmp_path / "cube.npy", np.ones((2, 2, 2)))
+    for name, cause in [
+        ("two.npz", "one matrix"),
+        ("cube.npy", "2-D"),
+        ("a.csv", ".mtx"),
+    ]:
+        with pytest.raises(SystemExit):
+            main([str(tmp_path / name)])
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["CSR 1M x 20", "float32 1M x 20", "Ridge CSR 500k x 30"])
+def test_a_wrong_result_is_never_timed(name, monkeypatch):
+    problem = measure.Problem(CASES[name].capped(20_000))
+    ours = measure.contenders_for(problem.case)[measure.OURS]
+    assert problem.checked_call(measure.OURS)
+
+    def unweighted(case, X, y, weights):
+        return ours(case, X, y, np.ones_like(weights))
+
+    monkeypatch.setattr(measure, "contenders_for", lambda case: {"cheat": unweighted})
+    with pytest.raises(AssertionError, match="cheat gave a wrong result"):
+        problem.checked_call("cheat")

@@ -1,0 +1,62 @@
+"""The docstrings, the Python blocks of the manual, and the examples all run."""
+
+import doctest
+import re
+
+import pytest
+
+import rowscale
+import rowscale._api
+
+from .support import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("module", [rowscale._api, rowscale.sklearn])
+def test_docstrings(module):
+    result = doctest.testmod(module)
+    assert result.attempted
+    assert not result.failed
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_python_blocks(page, tmp_path):
+    """The blocks of a page make one script, which checks itself with assertions."""
+    script = tmp_path / "page.py"
+    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    run_python("-W", "error::RuntimeWarning", script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_shell_blocks_are_lines_of_the_ci_script(page):
+    commands = {line.strip() for line in (ROOT / ".ci/run").read_text().splitlines()}
+    commands |= set((ROOT / "ci/edit-loop.sh").read_text().splitlines())
+    assert {line for block in blocks(page, "sh") for line in block.splitlines()} <= commands
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["weighted_fit.py"], "agrees with scikit-learn"),
+        (["memory_mapped.py", "--rows", 3000], "600,000 entries, in place"),
+        (["dask_fit.py", "--gigabytes", 0.1], "100% Completed"),
+    ],
+)
+def test_examples(arguments, expected):
+    assert expected in run_python(*arguments, cwd=ROOT / "examples")
