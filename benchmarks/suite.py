@@ -24,7 +24,7 @@ CAPPED = {
     case.name: case
     for case in (x.capped(800_000) for x in CASES.values() if x.name not in HEADLINE)
 }
-TINY = {name: case for name, case in CAPPED.items() if case.n_rows <= 100}
+TINY = {name: case for name, case in CAPPED.items() if case.n_rows * case.width < 10_000}
 ALL = HEADLINE | CAPPED
 
 

@@ -200,3 +200,17 @@ def test_a_missing_value_makes_its_column_mean_nan():
     data = center_and_rescale(X, None, None)
     assert_allclose(data.X_offset, [np.nan, 2])
     assert data.X["a"][1] is pd.NA
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.parametrize("factor_dtype", ["f4", "f8"])
+def test_polars_columns_with_nulls_get_the_same_bits(dtype, factor_dtype):
+    column, factors = values(40, dtype), weights(40, factor_dtype)
+    X = pl.DataFrame({"gap": pl.Series(column).scatter(0, None), "whole": values(40, dtype)})
+    column = values(40, dtype)
+    for result, expected in [
+        (scale_rows(X, factors), scaled(column, factors)),
+        (scale_columns(X, factors[[3, 3]]), scaled(column, factors[3:4])),
+    ]:
+        assert_same(result["whole"], expected)
+        assert_same(result["gap"].drop_nulls(), expected[1:])

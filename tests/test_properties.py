@@ -88,14 +88,14 @@ def test_rescale_data(data, n_rows, n_bytes, n_threads):
         assert_same(result[1], expected[1])
 
 
-@given(st.data(), sizes, grains, choice([0, 1]))
-def test_plain_factors(data, n_rows, n_bytes, axis):
+@given(st.data(), sizes, grains, choice([0, 1]), choice([None, 3]))
+def test_plain_factors(data, n_rows, n_bytes, axis, n_threads):
     X = data.draw(operands(n_rows))
     factors = values((*X.shape, 1)[axis], data.draw(choice(["f8", "f4", "g", "i1"])))
     expected = scaled(X, factors, axis)
     options = options_for(data.draw(modes(X)), X)
     with grain(n_bytes):
-        result = (scale_rows, scale_columns)[axis](X, factors, n_threads=3, **options)
+        result = (scale_rows, scale_columns)[axis](X, factors, n_threads=n_threads, **options)
     assert_same(result, expected)
 
 

@@ -183,6 +183,11 @@ def test_bad_factors():
     assert_refused("factors has length 3, but X has 2 rows", scale_rows, X, [1, 2, 3])
     assert_refused("factors has length 1, but X has 3 columns", scale_columns, X, [1])
     assert_refused("1-D X is one column", scale_columns, np.ones(3), [1, 2, 3])
+    assert_refused("factors has length 2, but X has 3", scale_columns, X, W, inplace=True)
+    assert_refused("out for X and X overlap", scale_rows, X, W, out=X[::-1])
+    assert_refused("out for X and factors overlap", scale_rows, X + 1, X.ravel()[:2], out=X)
+    assert_refused("out for X has shape", scale_rows, X, W, out=np.ones((3, 2)))
+    assert_refused("X is read-only", scale_rows, read_only(X + 1), W, inplace=True)
     assert_refused("factors must be real", scale_rows, X, 1j, inplace=True)
     assert_refused("factors must hold numbers", scale_rows, X, None, inplace=True)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from rowscale._arguments import Operand, read_factors, read_weighted
 from rowscale._call import Call
-from rowscale._kernels.shortcut import rescale_plain
+from rowscale._kernels.shortcut import rescale_plain, scale_plain
 
 
 class CenteredData(NamedTuple):
@@ -111,7 +111,7 @@ def scale_rows(
     array([[0.25, 0.75],
            [0.  , 1.  ]])
     """
-    return _scale(X, factors, 0, out, Call(inplace, out, n_threads))
+    return _scale(X, factors, 0, inplace, out, n_threads)
 
 
 def scale_columns(
@@ -145,7 +145,7 @@ def scale_columns(
     array([[10., -2.],
            [30., -4.]])
     """
-    return _scale(X, factors, 1, out, Call(inplace, out, n_threads))
+    return _scale(X, factors, 1, inplace, out, n_threads)
 
 
 def center_and_rescale(
@@ -194,7 +194,15 @@ def center_and_rescale(
     return CenteredData(X, y, X_offset, y_offset, X_roots)
 
 
-def _scale(X: Any, factors: Any, axis: int, out: Any, call: Call) -> Any:
+def _scale(
+    X: Any, factors: Any, axis: int, inplace: bool, out: Any, n_threads: int | None
+) -> Any:
+    if (
+        n_threads is None
+        and (result := scale_plain(X, factors, axis, inplace, out)) is not None
+    ):
+        return result
+    call = Call(inplace, out, n_threads)
     X = Operand("X", X, out, call)
     result = X.scale(read_factors(factors, X, axis, call), axis)
     call.commit()

@@ -61,7 +61,7 @@ def read_weighted(
 
 def read_factors(factors: Any, X: Operand, axis: int, call: Call) -> Any:
     home, factors = _read_vector("factors", factors, [X], axis, call)
-    return X.adopt(dense.as_factors(factors) if home is dense else factors)
+    return X.adopt(home.as_factors(factors))
 
 
 def _unpack(out: Any, y: Any) -> tuple[Any, Any]:

@@ -205,8 +205,14 @@ def as_vector(name: str, value: Any) -> Any:
     _check_dense(name, value)
     xp = compat.array_namespace(value)
     check_real(name, value.dtype, not xp.isdtype(value.dtype, "complex floating"))
-    dtype = xp.float32 if value.dtype == xp.float32 else _widest_float(xp, value)
-    return xp.astype(value, dtype, copy=True)  # it may be a column of the target
+    if value.dtype in (xp.float32, xp.float64):
+        return value
+    return xp.astype(value, _widest_float(xp, value))
+
+
+def as_factors(vector: Any) -> Any:
+    """A copy, since the vector may be a column of the target."""
+    return compat.array_namespace(vector).astype(vector, vector.dtype, copy=True)
 
 
 def broadcast(scalar: Any, length: int) -> Any:

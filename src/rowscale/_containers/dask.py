@@ -129,6 +129,10 @@ def _vector_chunk(name: str, chunk: Any) -> Array:
     return dense.as_vector(name, container_of(name, chunk).to_numpy(name, chunk, call))
 
 
+def as_factors(vector: Any) -> Any:
+    return vector
+
+
 def broadcast(scalar: Any, length: int) -> Any:
     return da.broadcast_to(scalar, (length,), chunks="auto")
 

@@ -18,6 +18,7 @@ from rowscale._containers.frames import Piece
 from rowscale._validation import as_numbers, holds_real_objects, refuse_missing
 
 ON_HOST = True
+_MASKED = (pd.arrays.BooleanArray, pd.arrays.FloatingArray, pd.arrays.IntegerArray)
 
 
 def accept(name: str, value: Any) -> Any:
@@ -28,7 +29,7 @@ def scale(name: str, value: Any, target: Any, factors: Array, axis: int, call: C
     frames.check_no_target(name, "pandas", target, call)
     if axis < value.ndim:
         _check_labels(name, value.axes[axis], axis, call)
-    pieces = _pieces(name, value)
+    pieces = _pieces(name, value, missing_as_nan=False)
     return _assemble(value, frames.scale(name, pieces, factors, axis, call.n_threads))
 
 
@@ -37,7 +38,7 @@ def center(
 ) -> tuple[Any, Any]:
     frames.check_no_target(name, "pandas", target, call)
     _check_labels(name, value.index, 0, call)
-    pieces = _pieces(name, value)
+    pieces = _pieces(name, value, missing_as_nan=True)
     for piece in pieces:
         if scipy.sparse.issparse(piece.values):
             raise TypeError(
@@ -76,13 +77,14 @@ def _label(value: Any, columns: Any) -> object:
     return value.name if value.ndim == 1 else value.columns[columns].tolist()[0]
 
 
-def _pieces(name: str, value: Any) -> list[Piece]:
+def _pieces(name: str, value: Any, missing_as_nan: bool) -> list[Piece]:
     pieces = []
     for block in value._mgr.blocks:
         columns = [0] if value.ndim == 1 else block.mgr_locs.as_array
         array = block.values
         if not isinstance(array, np.ndarray):
-            pieces.append(Piece(columns, *_unpack(name, _label(value, columns), array)))
+            label = _label(value, columns)
+            pieces.append(Piece(columns, *_unpack(name, label, array, missing_as_nan)))
             continue
         if array.dtype.kind not in "fciub":
             for position, column in zip(columns, np.atleast_2d(array), strict=True):
@@ -93,7 +95,7 @@ def _pieces(name: str, value: Any) -> list[Piece]:
     return pieces
 
 
-def _unpack(name: str, label: object, array: Any) -> tuple[Any, Any]:
+def _unpack(name: str, label: object, array: Any, missing_as_nan: bool) -> tuple[Any, Any]:
     """The values of an extension array, and the function that rebuilds it."""
     dtype = array.dtype
     if dtype.kind not in "fciub":
@@ -102,7 +104,10 @@ def _unpack(name: str, label: object, array: Any) -> tuple[Any, Any]:
         return _unpack_sparse(name, label, array)
     missing = np.asarray(array.isna())
     floats = np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
-    values = array.to_numpy(floats, na_value=np.nan)
+    if isinstance(array, _MASKED) and not missing_as_nan:
+        values = array._data  # what lies under the mask stays hidden
+    else:
+        values = array.to_numpy(floats, na_value=np.nan)
     if isinstance(dtype, pd.ArrowDtype):
         return values, partial(_arrow_array, missing=missing if missing.any() else None)
     return values, partial(pd.arrays.FloatingArray, mask=missing)

@@ -128,7 +128,9 @@ class CenteredOperator(LinearOperator):  # type: ignore[misc]
         result = _multiply(matrix, x, self._n_threads)
         result = result.astype(np.result_type(result, left, right), copy=False)
         # einsum, because BLAS would leave threads spinning on our cores.
-        result -= np.multiply.outer(left, np.einsum("i,i...->...", right, x))
+        result -= np.multiply.outer(
+            left, np.einsum("i,i...->...", right, x, dtype=result.dtype)
+        )
         return result.astype(np.result_type(self.dtype, x), copy=False)
 
     def _matmat(self, x: Array) -> Array:

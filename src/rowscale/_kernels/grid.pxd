@@ -28,7 +28,7 @@ cdef void load(
     const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
 ) noexcept nogil
 cdef void store(
-    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, const void* reals
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
 ) noexcept nogil
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare

@@ -6,6 +6,7 @@ C reals. Every dtype thus shares the loops, the threads and the promise not to f
 
 cimport numpy as cnp
 from libc.stdint cimport (
+    INT64_MAX,
     int8_t,
     int16_t,
     int32_t,
@@ -17,7 +18,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy
 
-from rowscale._kernels.compiler cimport expect, inlined, prefetch
+from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 
 cnp.import_array()
 
@@ -72,89 +73,109 @@ cdef Grid grid_of(cnp.ndarray array) noexcept:
     return grid
 
 
-cdef inline double half_to_double(uint16_t half) noexcept nogil:
+cdef cloned from_halves(const uint16_t* halves, Py_ssize_t n, double* out) noexcept nogil:
     cdef Bits x, rebias
-    x.bits = <uint64_t>(half & 0x7fff) << 42
-    if half & 0x7c00 == 0x7c00:  # infinity or NaN
-        x.bits |= <uint64_t>0x7ff << 52
-    else:
-        rebias.bits = <uint64_t>(2 * 1023 - 15) << 52
+    cdef uint64_t half
+    cdef Py_ssize_t i
+    rebias.bits = <uint64_t>(2 * 1023 - 15) << 52
+    for i in range(n):
+        half = halves[i]
+        x.bits = (half & 0x7fff) << 42 | (half & 0x8000) << 48
         x.value *= rebias.value
-    x.bits |= <uint64_t>(half & 0x8000) << 48
-    return x.value
+        x.bits |= <uint64_t>0x7ff << 52 if half & 0x7c00 == 0x7c00 else 0  # not finite
+        out[i] = x.value
 
 
-cdef inline uint16_t double_to_half(double value) noexcept nogil:
-    cdef Bits x, rounder
-    x.value = value
-    cdef uint16_t sign = x.bits >> 48 & 0x8000
-    x.bits &= ~(<uint64_t>1 << 63)
-    if not x.value < 65520:  # rounds to infinity, or is NaN
-        return sign | (0x7c00 if x.value == x.value else 0x7e00)
-    cdef uint64_t exponent = max(x.bits >> 52, <uint64_t>(1023 - 14))
-    # The last bit of this power of two is worth the half's last bit, so the sum
-    # rounds to nearest even and leaves the half's mantissa in its own.
-    rounder.bits = (exponent + 42) << 52
-    x.value += rounder.value
-    return sign | <uint16_t>(((exponent - (1023 - 14)) << 10) + x.bits - rounder.bits)
+cdef cloned to_halves(const double* values, Py_ssize_t n, uint16_t* out) noexcept nogil:
+    cdef Bits x, rounder, overflow
+    cdef int64_t size, exponent, half
+    cdef Py_ssize_t i
+    overflow.value = 65536
+    for i in range(n):
+        x.value = values[i]
+        half = x.bits >> 48 & 0x8000
+        size = x.bits & INT64_MAX
+        half |= 0x200 if size > <int64_t>0x7ff << 52 else 0  # NaN, not infinity
+        x.bits = min(size, <int64_t>overflow.bits)
+        exponent = max(<int64_t>(x.bits >> 52), 1023 - 14)
+        # The last bit of this power of two is worth the half's last bit, so the sum
+        # rounds to nearest even and leaves the half's mantissa in its own.
+        rounder.bits = (exponent + 42) << 52
+        x.value += rounder.value
+        out[i] = half | (((exponent - (1023 - 14)) << 10) + x.bits - rounder.bits)
 
 
 cdef inline inlined move_sized(
     const char* source, Py_ssize_t source_stride, char* target, Py_ssize_t stride,
-    Py_ssize_t n, int size, bint swap,
+    Py_ssize_t n, int size,
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef int b
-    cdef char[32] item, backwards
     for i in range(n):
-        memcpy(item, source + i * source_stride, size)
-        for b in range(size if swap else 0):
-            backwards[b] = item[size - 1 - b]
-        memcpy(target + i * stride, &backwards[0] if swap else &item[0], size)
+        memcpy(target + i * stride, source + i * source_stride, size)
 
 
 cdef void move(
-    const Grid* grid, const char* source, Py_ssize_t source_stride,
-    char* target, Py_ssize_t stride, Py_ssize_t n,
+    const char* source, Py_ssize_t source_stride, char* target, Py_ssize_t stride,
+    Py_ssize_t n, int size,
 ) noexcept nogil:
-    """Copy `n` of the grid's values into or out of its byte order."""
-    cdef int size = grid.real_size if grid.kind == b"c" else grid.itemsize
-    cdef bint swap = grid.swapped
     cdef Py_ssize_t ahead
-    if not swap and source_stride == stride == grid.itemsize:
-        for ahead in range(0, n * stride, 64):  # so that memory works while we convert
-            prefetch(source, ahead + n * stride)
-        memcpy(target, source, n * stride)
-        return
-    for _ in range(grid.itemsize // size):
-        if size == 8:
-            move_sized(source, source_stride, target, stride, n, 8, swap)
-        elif size == 4:
-            move_sized(source, source_stride, target, stride, n, 4, swap)
-        elif size == 2:
-            move_sized(source, source_stride, target, stride, n, 2, swap)
-        else:
-            move_sized(source, source_stride, target, stride, n, size, swap)
-        source += size
-        target += size
+    if source_stride == stride == size:
+        for ahead in range(0, n * size, 64):  # so that memory works while we convert
+            prefetch(source, ahead + n * size)
+        memcpy(target, source, n * size)
+    elif size == 8:
+        move_sized(source, source_stride, target, stride, n, 8)
+    elif size == 4:
+        move_sized(source, source_stride, target, stride, n, 4)
+    elif size == 2:
+        move_sized(source, source_stride, target, stride, n, 2)
+    else:
+        move_sized(source, source_stride, target, stride, n, size)
+
+
+cdef inline inlined swap_sized(char* values, Py_ssize_t n, int size) noexcept nogil:
+    cdef char[16] item
+    cdef Py_ssize_t i
+    cdef int b
+    for i in range(n):
+        for b in range(size):
+            item[b] = values[i * size + b]
+        for b in range(size):
+            values[i * size + b] = item[size - 1 - b]
+
+
+cdef cloned swap_bytes(const Grid* grid, char* values, Py_ssize_t n) noexcept nogil:
+    cdef int size = grid.real_size if grid.kind == b"c" else grid.itemsize
+    n *= grid.itemsize // size
+    if size == 8:
+        swap_sized(values, n, 8)
+    elif size == 4:
+        swap_sized(values, n, 4)
+    elif size == 2:
+        swap_sized(values, n, 2)
+    else:
+        swap_sized(values, n, size)
 
 
 cdef void transfer(
     const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, char* buffer, bint inward
 ) noexcept nogil:
     """Move the window's values into a packed buffer, or back."""
-    cdef char* line = grid.data
-    cdef Py_ssize_t size = grid.itemsize
+    cdef char* line
+    cdef Py_ssize_t i, size = grid.itemsize
     expect(n_lines * width <= STAGE and holds(grid, n_lines, width))
     if grid.line_stride == width * grid.stride:
         n_lines, width = 1, n_lines * width
-    for _ in range(n_lines):
+    if grid.swapped and not inward:
+        swap_bytes(grid, buffer, n_lines * width)
+    for i in range(n_lines):
+        line = grid.data + i * grid.line_stride
         if inward:
-            move(grid, line, grid.stride, buffer, size, width)
+            move(line, grid.stride, buffer + i * width * size, size, width, size)
         else:
-            move(grid, buffer, size, line, grid.stride, width)
-        line += grid.line_stride
-        buffer += width * size
+            move(buffer + i * width * size, size, line, grid.stride, width, size)
+    if grid.swapped and inward:
+        swap_bytes(grid, buffer, n_lines * width)
 
 
 cdef inline void widen(const number_t* values, Py_ssize_t n, double* out) noexcept nogil:
@@ -177,8 +198,7 @@ cdef void load(
         return
     transfer(grid, n_lines, width, <char*>raw, True)
     if grid.kind == b"f":
-        for i in range(n):
-            out[i] = half_to_double((<uint16_t*>raw)[i])
+        from_halves(<uint16_t*>raw, n, out)
     elif grid.kind == b"b":
         for i in range(n):
             out[i] = (<uint8_t*>raw)[i] != 0
@@ -202,14 +222,12 @@ cdef void load(
 
 
 cdef void store(
-    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, const void* reals
+    const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
 ) noexcept nogil:
-    """The inverse of `load`, for float and complex grids."""
+    """The inverse of `load`, for float and complex grids. It may spoil `reals`."""
     cdef uint16_t[STAGE] halves
-    cdef Py_ssize_t i
     if grid.itemsize == 2:
-        for i in range(n_lines * width):
-            halves[i] = double_to_half((<const double*>reals)[i])
+        to_halves(<double*>reals, n_lines * width, halves)
         reals = halves
     transfer(grid, n_lines, width, <char*>reals, False)
 

@@ -1,6 +1,6 @@
-"""`rescale_data` for plain, valid NumPy input, without the Python layer.
+"""Scaling plain, valid NumPy input, without the Python layer.
 
-That layer costs 3 us, four times the rest of a 100 x 20 call. This runs the same jobs
+That layer costs 3 us, twice the rest of a 100 x 20 call. This runs the same jobs
 and refuses nothing: at any doubt it returns None, and the general path decides.
 """
 
@@ -60,3 +60,26 @@ def rescale_plain(X, y, weights, inplace, out):
         return None
     run([DenseScaling(X, X_out, roots, 0), DenseScaling(y, y_out, roots, 0)], None)
     return X_out, y_out, roots
+
+
+def scale_plain(X, factors, int axis, inplace, out):
+    if not (cnp.PyArray_CheckExact(X) and cnp.PyArray_ISFLOAT(X) and cnp.PyArray_NDIM(X) == 2):
+        return None
+    if not is_plain(factors, 1, cnp.PyArray_DIM(X, axis)):
+        return None
+    if not cnp.PyArray_ISCARRAY_RO(factors) or cnp.PyArray_ITEMSIZE(factors) == 2:
+        return None
+    if not inplace and out is None:
+        out = np.empty_like(X)
+    else:
+        read = [("", factors)]
+        if out is None:
+            out = X
+        elif inplace:
+            return None
+        else:
+            read.append(("", X))
+        if not fits(out, X) or suspect_pairs([("", out)], read):
+            return None
+    run([DenseScaling(X, out, factors, axis)], None)
+    return out

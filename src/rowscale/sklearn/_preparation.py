@@ -17,6 +17,7 @@ from rowscale._api import rescale_data, scale_rows
 from rowscale._call import Call
 from rowscale._containers import dense, sparse_centering
 from rowscale._containers.sparse_structure import Structure
+from rowscale._validation import result_dtype
 from rowscale.sklearn._solver_input import for_solver, rescaled_operator
 
 
@@ -89,7 +90,7 @@ class Preparation:
                 pass
             else:
                 return for_solver(X, roots), y, roots
-        return self._originals["_rescale_data"](X, y, sample_weight, inplace=False)
+        return self._originals["_rescale_data"](X, y, sample_weight, inplace=inplace)
 
 
 def _kernels_take(X: Any, y: Any, weights: Any) -> bool:
@@ -97,8 +98,9 @@ def _kernels_take(X: Any, y: Any, weights: Any) -> bool:
         (_is_plain(X) or (scipy.sparse.issparse(X) and X.format in ("csr", "csc")))
         and _is_plain(y)
         and _is_plain(weights)
-        and X.dtype == weights.dtype
-        and X.dtype in (np.float32, np.float64)
+        and X.dtype.kind in "fiub"
+        and result_dtype(X.dtype) == weights.dtype
+        and weights.dtype in (np.float32, np.float64)
         and y.dtype.kind in "fiub"
         and (X.ndim, y.ndim) in ((2, 1), (2, 2))
         and weights.shape == X.shape[:1] == y.shape[:1]
@@ -122,7 +124,9 @@ def _prepared(
     """What `_preprocess_data` returns, or None, with nothing written, for bad values."""
     call = Call(False, None, None)
     is_sparse = scipy.sparse.issparse(X)
-    y = np.array(y, X.dtype)
+    dtype = weights.dtype
+    copy = copy or X.dtype != dtype
+    y = np.array(y, dtype)
     try:
         total = dense.add_up(weights, call)
         if not copy and not is_sparse:
@@ -145,19 +149,19 @@ def _prepared(
     factors = np.ones_like(weights) if roots is None else roots
     dense.add_centering(y, y, y_offset, factors, call)
     if not is_sparse:
-        X_out = np.empty_like(X, order=order, subok=False) if copy else np.asarray(X)
+        X_out = np.empty_like(X, dtype, order=order, subok=False) if copy else np.asarray(X)
         dense.add_centering(X, X_out, X_offset, factors, call)
     elif rescale:
         X_out = for_solver(scale_rows(X, factors), factors)
     else:
         X_out = scale_rows(X, factors) if copy else X
     call.commit()
-    y_offset = y_offset.astype(X.dtype)
+    y_offset = y_offset.astype(dtype)
     return (
         X_out,
         y,
-        X_offset.astype(X.dtype),
+        X_offset.astype(dtype),
         y_offset[0] if y.ndim == 1 else y_offset,
-        np.ones(X.shape[1], X.dtype),
+        np.ones(X.shape[1], dtype),
         roots,
     )
