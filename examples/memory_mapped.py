@@ -1,4 +1,4 @@
-"""Scale a CSR matrix that lives in files: into a second map, then in place."""
+"""Scale CSR and dense data that lives in files: into a second map, then in place."""
 
 import argparse
 import tempfile
@@ -36,19 +36,28 @@ def main(n_rows, folder):
         matrix.indptr, matrix.indices = indptr, indices
         matrix.data = np.load(folder / name, "r+")
     factors = 2.0 + np.arange(n_rows) % 7
+    rowscale.scale_rows(scipy.sparse.eye_array(1), 1)  # loads modules outside the timing
 
-    for label, options in ("second map", {"out": out}), ("in place", {"inplace": True}):
-        tracemalloc.start()
-        start = time.perf_counter()
-        result = rowscale.scale_rows(X, factors, **options)
-        seconds = time.perf_counter() - start
-        megabytes = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        result.data.flush()
-        on_disk = np.load(result.data.filename, "r").reshape(-1, PER_ROW)
-        assert (on_disk.min(axis=1) == factors).all()
-        assert (on_disk.max(axis=1) == factors).all()
-        print(f"{X.nnz:,} entries, {label}: {seconds:.3f} s, {megabytes:.2f} MB allocated")
+    expected = np.ones(n_rows)
+    dense = [matrix.data.reshape(-1, PER_ROW) for matrix in (X, out)]
+    for kind, (source, target) in ("CSR", (X, out)), ("dense", dense):
+        expected *= factors
+        measure(f"{kind}, second map", source, factors, out=target)
+        measure(f"{kind}, in place", source, factors, inplace=True)
+        for rows in dense:
+            rows.flush()
+            assert (rows.min(axis=1) == expected).all()
+            assert (rows.max(axis=1) == expected).all()
+
+
+def measure(label, X, factors, **options):
+    tracemalloc.start()
+    start = time.perf_counter()
+    rowscale.scale_rows(X, factors, **options)
+    seconds = time.perf_counter() - start
+    kilobytes = tracemalloc.get_traced_memory()[1] / 1e3
+    tracemalloc.stop()
+    print(f"{X.size:,} entries, {label}: {seconds:.3f} s, {kilobytes:.0f} kB allocated")
 
 
 if __name__ == "__main__":

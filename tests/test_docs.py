@@ -54,7 +54,7 @@ def test_links_lead_somewhere(page):
     ("arguments", "expected"),
     [
         (["weighted_fit.py"], "agrees with scikit-learn"),
-        (["memory_mapped.py", "--rows", 3000], "600,000 entries, in place"),
+        (["memory_mapped.py", "--rows", 3000], "600,000 entries, dense, in place"),
         (["dask_fit.py", "--gigabytes", 0.1], "100% Completed"),
     ],
 )

@@ -20,12 +20,12 @@ def accept(name: str, value: Any) -> Any:
 
 def scale(name: str, value: Any, target: Any, factors: Array, axis: int, call: Call) -> Any:
     frames.check_no_target(name, "polars", target, call)
-    if axis and call.labels and list(call.labels[1]) != [x.name for x in _columns(name, value)]:
+    columns = _columns(name, value)
+    if axis and call.labels and list(call.labels[1]) != [column.name for column in columns]:
         raise ValueError(
             f"the index of factors differs from the columns of {name}; use factors"
             f".reindex({name}.columns) to match by label, or factors.to_numpy()"
         )
-    columns = _columns(name, value)
     pieces = [_piece(k, column) for k, column in enumerate(columns) if not column.has_nulls()]
     results = iter(frames.scale(name, pieces, factors, axis, call.n_threads))
     return _assemble(

@@ -9,7 +9,6 @@ import scipy.sparse
 from rowscale._call import Call
 from rowscale._containers import dense
 from rowscale._containers.dense import Array, Weighting
-from rowscale._containers.sparse_centering import CenteredOperator, column_sums
 from rowscale._containers.sparse_structure import Structure
 from rowscale._kernels.dense import DenseScaling
 from rowscale._kernels.extents import is_mapped
@@ -53,6 +52,9 @@ def scale(name: str, value: Any, target: Any, factors: Array, axis: int, call: C
 def center(
     name: str, value: Any, target: Any, weighting: Weighting, call: Call
 ) -> tuple[Any, Any]:
+    # Here, so that plain scaling does not wait for scipy.sparse.linalg to load.
+    from rowscale._containers.sparse_centering import CenteredOperator, column_sums
+
     if value.format in _BUILDERS:
         value = _as_arrays(name, value, target, call)
     structure = Structure(name, value, call)
