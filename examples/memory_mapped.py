@@ -45,7 +45,6 @@ def main(n_rows, folder):
         measure(f"{kind}, second map", source, factors, out=target)
         measure(f"{kind}, in place", source, factors, inplace=True)
         for rows in dense:
-            rows.flush()
             assert (rows.min(axis=1) == expected).all()
             assert (rows.max(axis=1) == expected).all()
 
@@ -53,10 +52,11 @@ def main(n_rows, folder):
 def measure(label, X, factors, **options):
     tracemalloc.start()
     start = time.perf_counter()
-    rowscale.scale_rows(X, factors, **options)
+    result = rowscale.scale_rows(X, factors, **options)
     seconds = time.perf_counter() - start
     kilobytes = tracemalloc.get_traced_memory()[1] / 1e3
     tracemalloc.stop()
+    (result.data if scipy.sparse.issparse(result) else result).flush()
     print(f"{X.size:,} entries, {label}: {seconds:.3f} s, {kilobytes:.0f} kB allocated")
 
 
