@@ -148,7 +148,9 @@ def test_ctrl_c_leaves_both_scaled_or_both_untouched(conversion):
             try:
                 signal.setitimer(signal.ITIMER_REAL, duration * fraction)
                 scale()
-                time.sleep(60)
+                for _ in range(6000):  # one long sleep can miss a signal just before it
+                    time.sleep(0.01)
+                sys.exit("the interrupt was lost")
             except KeyboardInterrupt:
                 assert data.min() == data.max() == y.min() == y.max()
                 outcomes.add(bool(y[0] == before))
