@@ -6,9 +6,10 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from rowscale import center_and_rescale, rescale_data, scale_columns, scale_rows
+from rowscale._containers.dask import _center_chunk
 from rowscale._threads import default_thread_count
 
-from .support import assert_same, scaled, sparse, values, weights
+from .support import assert_same, laid_out, scaled, sparse, values, weights
 
 
 def nothing_computed():
@@ -143,3 +144,10 @@ def test_on_a_cluster_of_two_processes():
         assert_same(scale_rows(chunks, lazy[2]).compute().toarray(), scaled(X, w))
     for ours, expected in zip(actual, center_and_rescale(X, y, w), strict=True):
         assert_allclose(ours, expected, atol=1e-13)
+
+
+@pytest.mark.parametrize("layout", ["unaligned", "strided"])
+def test_vectors_as_they_may_come_off_the_network(layout):
+    X, roots, offsets = values((9, 4)), weights(9), values(4)
+    result = _center_chunk(None, X, laid_out(roots, layout), laid_out(offsets, layout))
+    assert_same(result, (X - offsets) * roots[:, None])

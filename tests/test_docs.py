@@ -1,6 +1,7 @@
 """The docstrings, the Python blocks of the manual, and the examples all run."""
 
 import doctest
+import os
 import re
 
 import pytest
@@ -55,7 +56,13 @@ def test_links_lead_somewhere(page):
     [
         (["weighted_fit.py"], "agrees with scikit-learn"),
         (["memory_mapped.py", "--rows", 3000], "600,000 entries, dense, in place"),
-        (["dask_fit.py", "--gigabytes", 0.1], "100% Completed"),
+        pytest.param(
+            ["dask_fit.py", "--gigabytes", 0.1],
+            "100% Completed",
+            marks=pytest.mark.skipif(
+                "ASAN_OPTIONS" in os.environ, reason="ASan alone fills the workers' memory"
+            ),
+        ),
     ],
 )
 def test_examples(arguments, expected):

@@ -92,6 +92,7 @@ def test_rescale_data(data, n_rows, n_bytes, n_threads):
 def test_plain_factors(data, n_rows, n_bytes, axis, n_threads):
     X = data.draw(operands(n_rows))
     factors = values((*X.shape, 1)[axis], data.draw(choice(["f8", "f4", "g", "i1"])))
+    factors = laid_out(factors, data.draw(choice(LAYOUTS)))
     expected = scaled(X, factors, axis)
     options = options_for(data.draw(modes(X)), X)
     with grain(n_bytes):

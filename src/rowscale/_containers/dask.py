@@ -78,7 +78,7 @@ def _center_chunk(n_threads: int | None, chunk: Any, roots: Array, offsets: Any)
     offsets = np.atleast_1d(offsets)
     if len(offsets) != (chunk.shape[1:] or (1,))[0]:
         raise ValueError("a chunk is not as wide as its Dask array says")
-    dense.add_centering(chunk, result, offsets, dense.as_factors(roots), call)
+    dense.add_centering(chunk, result, offsets, roots, call)
     call.commit()
     return result
 

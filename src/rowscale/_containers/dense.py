@@ -69,7 +69,7 @@ def add_centering(
     source: Array, target: Array, offsets: Array, roots: Array, call: Call
 ) -> None:
     for x, out, means in zip(_reals(source), _reals(target), _reals(offsets), strict=True):
-        call.jobs.append(DenseScaling(x, out, roots, 0, np.ascontiguousarray(means)))
+        call.jobs.append(DenseScaling(x, out, roots, 0, means))
 
 
 def _reals(array: Array) -> tuple[Array, ...]:
@@ -111,11 +111,10 @@ def broadcast(scalar: Array, length: int) -> Array:
 
 
 def as_factors(vector: Array) -> Array:
-    """Packed C reals that give the same bits as NumPy's product with `vector`."""
+    """Native C reals that give the same bits as NumPy's product with `vector`."""
     if vector.dtype.char not in "fdg" or not vector.dtype.isnative:
         return vector.astype(np.promote_types(vector.dtype, np.float32))
-    flags = vector.flags
-    return vector if flags.c_contiguous and flags.aligned else vector.copy()
+    return vector
 
 
 def take_roots(weights: Array, call: Call, first_position: int = 0) -> Array:

@@ -24,7 +24,7 @@ cdef enum:
 cdef class DenseScaling(Scaling):
     """Scale along `axis` of a 2-D array, or of a 1-D array taken as a column.
 
-    `offsets` are packed doubles, subtracted first along the other axis of a real array.
+    `offsets` are doubles, subtracted first along the other axis of a real array.
     Values under `mask` keep their value.
     """
 
@@ -42,8 +42,7 @@ cdef class DenseScaling(Scaling):
         if ndim == 2:
             whole.n_lines = cnp.PyArray_DIM(source, 0)
         if offsets is not None:
-            self.arrays.append(offsets)
-            whole.offsets = <double*>cnp.PyArray_DATA(offsets)
+            whole.offsets = <const double*>self.packed(offsets)
         if mask is not None:
             self.arrays.append(mask)
             whole.mask = grid_of(mask)

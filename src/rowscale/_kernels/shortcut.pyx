@@ -67,7 +67,7 @@ def scale_plain(X, factors, int axis, inplace, out):
         return None
     if not is_plain(factors, 1, cnp.PyArray_DIM(X, axis)):
         return None
-    if not cnp.PyArray_ISCARRAY_RO(factors) or cnp.PyArray_ITEMSIZE(factors) == 2:
+    if not cnp.PyArray_ISNOTSWAPPED(factors) or cnp.PyArray_ITEMSIZE(factors) == 2:
         return None
     if not inplace and out is None:
         out = np.empty_like(X)

@@ -320,10 +320,8 @@ cdef class DiagonalScaling(Scaling):
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
         const cnp.int64_t[::1] offsets, tuple shape, int axis,
     ):
-        cdef cnp.ndarray one = np.ones(1, factors.dtype)
         self.bind(source, target, factors)
-        self.arrays.append(one)
-        self.one = cnp.PyArray_DATA(one)
+        self.one = self.packed(np.ones(1, factors.dtype))
         self.offsets = offsets
         self.n_rows, self.n_columns = shape
         self.whole.width = cnp.PyArray_DIM(source, 1)

@@ -27,6 +27,7 @@ cdef class Scaling(Job):
     cdef Tile whole
     cdef list arrays
 
+    cdef const void* packed(self, cnp.ndarray vector) except NULL
     cdef int bind(
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors
     ) except -1

@@ -196,16 +196,23 @@ cdef class Scaling(Job):
     """A job that multiplies `source` by `factors` into `target`.
 
     The caller has checked that the target is writable and of the result's dtype, and
-    that the factors are packed, native C reals.
+    that the factors are native C reals.
     """
+
+    cdef const void* packed(self, cnp.ndarray vector) except NULL:
+        """Aligned and contiguous values; a vector off the network may be neither."""
+        if not cnp.PyArray_ISCARRAY_RO(vector):
+            vector = vector.copy()
+        self.arrays.append(vector)
+        return cnp.PyArray_DATA(vector)
 
     cdef int bind(
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors
     ) except -1:
-        self.arrays = [source, target, factors]  # alive as long as the pointers
+        self.arrays = [source, target]  # alive as long as the pointers
         self.whole.source = grid_of(source)
         self.whole.target = grid_of(target)
-        self.whole.factors = cnp.PyArray_BYTES(factors)
+        self.whole.factors = <const char*>self.packed(factors)
         self.whole.factor_size = cnp.PyArray_ITEMSIZE(factors)
         self.whole.n_lines = 1
         self.set_cost(cnp.PyArray_NBYTES(target) * (1 if source is target else 2))
