@@ -80,7 +80,7 @@ def load(path):
             else:
                 raise ValueError(f"it holds {list(archive)}; save one matrix by itself")
     elif path.name.endswith((".mtx", ".mtx.gz")):
-        matrix = scipy.io.mmread(path)
+        matrix = scipy.io.mmread(path, spmatrix=False)
     else:
         raise ValueError("expected a .npz, .mtx or .npy file")
     if matrix.ndim != 2 or matrix.dtype.kind not in "fciub" or 0 in matrix.shape:

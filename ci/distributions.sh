@@ -22,7 +22,7 @@ install_and_test wheel python3 "${wheel}[test]"
 
 # The oldest supported releases, of the build tools too.
 python3 -m venv oldest-tools
-oldest-tools/bin/pip install -q meson-python==0.18.0 meson==1.4.0 Cython==3.1.0 numpy==2.0.0 ninja
+oldest-tools/bin/pip install -q meson-python==0.18.0 meson==1.4.0 Cython==3.1.0 numpy==2.1.0 ninja
 PATH="$work/oldest-tools/bin:$PATH" pip wheel -q --no-deps --no-build-isolation --no-cache-dir -w old "$sdist"
 install_and_test oldest python3 -c "$root/ci/oldest.txt" "$(echo "$work"/old/*.whl)[test]"
 oldest/bin/python "$root/ci/sklearn_suite.py"
@@ -35,4 +35,4 @@ newest=$(
 install_and_test newest "$newest" "${sdist}[test]"
 
 command -v clang || { apt-get update -qq && apt-get install -y -qq clang; }
-CC=clang install_and_test clang python3 --no-cache-dir "rowscale[test] @ git+file://$root"
+CC=clang install_and_test clang python3 --no-cache-dir "rowscale[test] @ git+file://localhost$root"

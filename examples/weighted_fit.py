@@ -17,11 +17,11 @@ def fit_diabetes():
     features, y = load_diabetes(return_X_y=True)
     X = np.column_stack([np.ones(len(y)), features])
     # The residuals grow with the prediction, so trust the low predictions more.
-    weights = 1 / (X @ np.linalg.lstsq(X, y, rcond=None)[0])
+    weights = 1 / (X @ np.linalg.lstsq(X, y)[0])
     model = LinearRegression().fit(features, y, sample_weight=weights)
 
     rowscale.rescale_data(X, y, weights, inplace=True)
-    coef = np.linalg.lstsq(X, y, rcond=None)[0]
+    coef = np.linalg.lstsq(X, y)[0]
 
     np.testing.assert_allclose(coef, [model.intercept_, *model.coef_])
     print(f"Weighted fit to {len(y)} diabetes patients agrees with scikit-learn:")

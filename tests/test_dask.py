@@ -62,7 +62,7 @@ def test_sparse_chunks_keep_their_type_and_are_no_matrix_product(kind):
         (rescale_data(X, None, da.from_array(w, 3))[0], scaled(full, np.sqrt(w))),
         (scale_columns(X, w), scaled(full, w, 1)),
     ]:
-        assert type(result._meta) is kind
+        assert type(result._meta) is type(X._meta)
         chunks = dask.compute(*result.to_delayed().tolist())
         assert {type(chunk) for row in chunks for chunk in row} == {kind}
         assert_same(sp.bmat(chunks).toarray(), expected)

@@ -204,8 +204,8 @@ def test_bad_thread_counts(n_threads):
     [
         ("indptr", lambda a: a[:-1], "indptr has length"),
         ("indptr", lambda a: a + 1, "indptr starts at 1"),
-        ("indptr", lambda a: np.append(a[:-1], a[-1] + 1), "indptr ends at"),
-        ("indptr", lambda a: np.append(a[:-1], -1), "indptr decreases"),
+        ("indptr", lambda a: np.array([*a[:-1], a[-1] + 1]), "indptr ends at"),
+        ("indptr", lambda a: np.array([*a[:-1], -1], a.dtype), "indptr decreases"),
         (
             "indptr",
             lambda a: np.array([0, 2**62, -(2**62) - 9, *a[3:]]),

@@ -63,7 +63,7 @@ def test_every_binding_is_replaced_and_restored(stock):
     first = bindings()
     patch()
     assert bindings() == first
-    assert len(first) == 7
+    assert len(first) == (8 if sklearn.__version__.startswith("1.8") else 7)
     assert all(first[key] is not stock[key] for key in stock)
     unpatch()
     assert bindings() == stock

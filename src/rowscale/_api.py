@@ -179,7 +179,7 @@ def center_and_rescale(
     --------
     >>> import numpy as np, rowscale
     >>> data = rowscale.center_and_rescale([[0], [1], [2]], [1, 2, 5], [1, 1, 4])
-    >>> coef = np.linalg.lstsq(data.X, data.y, rcond=None)[0]
+    >>> coef = np.linalg.lstsq(data.X, data.y)[0]
     >>> print(f"{coef[0]:.4f} {data.y_offset - data.X_offset @ coef:.4f}")
     2.1429 0.6190
     """

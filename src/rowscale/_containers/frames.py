@@ -33,7 +33,7 @@ def scale(
     name: str, pieces: Sequence[Piece], factors: Array, axis: int, n_threads: int | None
 ) -> list[Any]:
     call = Call(False, None, n_threads)
-    factors = np.require(factors, requirements="CA")  # once, not for each piece
+    factors = np.require(factors, requirements=["C", "A"])  # once, not for each piece
     results = [
         container_of(name, values).scale(
             name, values, None, factors[columns] if axis else factors, axis, call

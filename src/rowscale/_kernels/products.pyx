@@ -116,7 +116,7 @@ cdef multiply(
     Py_ssize_t length, n_threads, Py_ssize_t spare_bytes,
 ):
     cdef Product job = Product.__new__(Product)
-    cdef cnp.ndarray doubles = np.require(vector, np.float64, "CA")
+    cdef cnp.ndarray doubles = np.require(vector, np.float64, ["C", "A"])
     job.route = route
     job.data = grid_of(data)
     job.major = indices_of(major)
