@@ -23,6 +23,7 @@ def footprint(
         "shape": tuple(shape),
         "strides": tuple(strides),
         "typestr": f"|V{itemsize}",
+        "descr": [("", f"|V{itemsize}")],  # optional, but NumPy 2.1.0 crashes without it
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
