@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 import rowscale
 
+from . import numba_loops as loops
 from .inputs import duplicate
 
 
@@ -100,8 +101,6 @@ def pytorch(case, X, y, vector):
 def numba_loop(case, X, y, vector):
     import numba
 
-    from . import numba_loops as loops
-
     if case.mode != "in place" or case.task == "center_and_rescale":
         return None
     if X.dtype not in (np.float32, np.float64, np.complex64, np.complex128):
@@ -109,22 +108,23 @@ def numba_loop(case, X, y, vector):
     if not issparse(X):
         turn = X.flags.f_contiguous and not X.flags.c_contiguous
         loop = loops.dense_columns if case.axis != turn else loops.dense_rows
-        scale = partial(loop, X.T if turn else X)
+        scale = partial(loops.compiled(loop), X.T if turn else X)
     elif X.format not in ("csr", "csc", "coo"):
         return None
     elif (index := gather_index(X, case.axis)) is None:
-        scale = partial(loops.segments, X.data, X.indptr)
+        scale = partial(loops.compiled(loops.segments), X.data, X.indptr)
     else:
-        scale = partial(loops.gather, X.data, index)
+        scale = partial(loops.compiled(loops.gather), X.data, index)
+    roots_and_y, dense_rows = map(loops.compiled, (loops.roots_and_y, loops.dense_rows))
     numba.set_num_threads(case.n_threads or numba.config.NUMBA_NUM_THREADS)
 
     def call():
         if y is None:
             s = vector
         elif y.ndim == 1:
-            s = loops.roots_and_y(vector, y)
+            s = roots_and_y(vector, y)
         else:
-            loops.dense_rows(y, s := np.sqrt(vector))
+            dense_rows(y, s := np.sqrt(vector))
         scale(s)
         return X, y
 

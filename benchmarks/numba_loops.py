@@ -1,12 +1,19 @@
 """Parallel Numba loops with no checks of any kind. They work in place."""
 
+from contextlib import suppress
+from functools import cache
+
 import numpy as np
-from numba import njit, prange
 
-parallel = njit(parallel=True, cache=True)
+with suppress(ModuleNotFoundError):  # asv imports every module, with or without Numba
+    from numba import njit, prange
 
 
-@parallel
+@cache
+def compiled(loop):
+    return njit(parallel=True, cache=True)(loop)
+
+
 def roots_and_y(weights, y):
     roots = np.empty_like(weights)
     for i in prange(len(weights)):
@@ -16,7 +23,6 @@ def roots_and_y(weights, y):
     return roots
 
 
-@parallel
 def segments(data, indptr, factors):
     for i in prange(len(factors)):
         factor = factors[i]
@@ -25,13 +31,11 @@ def segments(data, indptr, factors):
             data[k] *= factor
 
 
-@parallel
 def gather(data, indices, factors):
     for k in prange(len(data)):
         data[k] *= factors[np.uint64(indices[k])]
 
 
-@parallel
 def dense_rows(X, factors):
     for i in prange(X.shape[0]):
         factor = factors[i]
@@ -39,7 +43,6 @@ def dense_rows(X, factors):
             X[i, j] *= factor
 
 
-@parallel
 def dense_columns(X, factors):
     for i in prange(X.shape[0]):
         for j in range(X.shape[1]):

@@ -67,7 +67,7 @@ def test_sparse_chunks_keep_their_type_and_are_no_matrix_product(kind):
         assert {type(chunk) for row in chunks for chunk in row} == {kind}
         assert_same(sp.bmat(chunks).toarray(), expected)
     with pytest.raises(TypeError, match="centring needs dense chunks"):
-        center_and_rescale(X, None, w)
+        center_and_rescale(X, None, w).X.compute()
 
 
 def test_chunks_that_are_not_what_the_array_declares():
