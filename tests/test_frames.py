@@ -4,6 +4,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -81,6 +82,7 @@ def test_frames_mix_with_arrays(library, inplace):
         ("Float32", "Float32"),
         ("Float64", "Float64"),
         ("int32[pyarrow]", "double[pyarrow]"),
+        (pd.ArrowDtype(pa.decimal128(5, 2)), "double[pyarrow]"),
         ("bool[pyarrow]", "double[pyarrow]"),
         ("float[pyarrow]", "float[pyarrow]"),
         ("double[pyarrow]", "double[pyarrow]"),

@@ -4,6 +4,7 @@ They are read and rebuilt by their blocks, through `_mgr`. The public ways eithe
 a frame of several blocks or cost some 20 us a column, and both lose to `df.mul`.
 """
 
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -97,6 +98,8 @@ def _pieces(name: str, value: Any, missing_as_nan: bool) -> list[Piece]:
 
 def _unpack(name: str, label: object, array: Any, missing_as_nan: bool) -> tuple[Any, Any]:
     """The values of an extension array, and the function that rebuilds it."""
+    if isinstance(array.dtype, pd.ArrowDtype) and array.dtype.type is Decimal:
+        array = array.astype("double[pyarrow]")
     dtype = array.dtype
     if dtype.kind not in "fciub":
         frames.refuse_column(name, label, dtype)
