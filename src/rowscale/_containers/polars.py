@@ -82,8 +82,9 @@ def _scale_with_nulls(column: pl.Series, factors: Array) -> pl.Series:
 
     Filling them for our kernels and putting them back takes ten times as long.
     """
-    wide = pl.Series(factors if factors.itemsize <= 8 else factors.astype(float))
-    return (column * wide).cast(column.dtype)
+    if factors.itemsize > 8:  # polars has no long double
+        factors = factors.astype(float)
+    return (column * pl.Series(factors)).cast(column.dtype)
 
 
 def _assemble(value: Any, columns: list[pl.Series]) -> Any:

@@ -19,7 +19,7 @@ cdef extern from * nogil:
     # Both are `void` with an attribute: the return type is the one place to put it.
     # An inlined loop is compiled anew for the constants that each caller passes.
     ctypedef void inlined "ROWSCALE_INLINED"
-    # A cloned function has an AVX2 twin, which the loader picks if the CPU has it.
+    # A cloned function has AVX2 and AVX-512 twins; the loader picks by the CPU.
     ctypedef void cloned "ROWSCALE_CLONED"
 
     # Only a hint: the address may lie outside any array.
