@@ -32,8 +32,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 ])
 
 foreach kernel : [
-  'dense', 'extents', 'grid', 'indices', 'products', 'roots', 'rowscale_jobs',
-  'shortcut', 'sparse', 'sums', 'tile',
+  'check_indices', 'check_overlap', 'check_weights', 'grid', 'reduce_dense',
+  'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile', 'shortcut',
 ]
   py.extension_module(
     kernel,

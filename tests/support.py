@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from rowscale._kernels.rowscale_jobs import swap_grain
+from rowscale._kernels.rowscale_pool import swap_grain
 
 ROOT = Path(__file__).parent.parent
 FLOATS = ["f8", "f4", "c16", "c8", "g", "G", "f2", ">f8", ">f4", ">c16", ">c8", ">f2"]

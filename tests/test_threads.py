@@ -7,8 +7,8 @@ import pytest
 import threadpoolctl
 
 from rowscale import rescale_data
-from rowscale._kernels.dense import DenseScaling
-from rowscale._kernels.rowscale_jobs import run
+from rowscale._kernels.rowscale_pool import run
+from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._threads import default_thread_count
 
 from .support import assert_same, run_script, scaled, sparse, values, weights

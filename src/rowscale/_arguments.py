@@ -7,7 +7,7 @@ import numpy as np
 
 from rowscale._call import Call
 from rowscale._containers import container_of, dense, find_container
-from rowscale._kernels.extents import same_view
+from rowscale._kernels.check_overlap import same_view
 
 
 class Operand:

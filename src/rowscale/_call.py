@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rowscale._kernels.extents import same_view, suspect_pairs
-from rowscale._kernels.rowscale_jobs import Job, run
+from rowscale._kernels.check_overlap import same_view, suspect_pairs
+from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._overlap import Named, refuse_overlap, shares_memory
 
 

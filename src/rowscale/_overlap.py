@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rowscale._kernels.extents import may_share
+from rowscale._kernels.check_overlap import may_share
 
 Named = tuple[str, NDArray[Any]]
 

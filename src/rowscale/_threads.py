@@ -28,7 +28,7 @@ def default_thread_count() -> int:
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     user_api = "rowscale"
     internal_api = "rowscale"
-    filename_prefixes = ("rowscale_jobs",)
+    filename_prefixes = ("rowscale_pool",)
 
     def get_num_threads(self) -> int:
         return _limit or _environment_count()

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowscale._call import Call
-from rowscale._kernels.dense import DenseScaling
-from rowscale._kernels.roots import checked_roots
-from rowscale._kernels.sums import dense_column_sums
+from rowscale._kernels.check_weights import checked_roots
+from rowscale._kernels.reduce_dense import dense_column_sums
+from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._validation import (
     as_numbers,
     check_ndim,

@@ -10,10 +10,10 @@ from rowscale._call import Call
 from rowscale._containers import dense
 from rowscale._containers.dense import Array, Weighting
 from rowscale._containers.sparse_structure import Structure
-from rowscale._kernels.dense import DenseScaling
-from rowscale._kernels.extents import is_mapped
-from rowscale._kernels.rowscale_jobs import Job
-from rowscale._kernels.sparse import (
+from rowscale._kernels.check_overlap import is_mapped
+from rowscale._kernels.rowscale_pool import Job
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._kernels.scale_sparse import (
     BlockScaling,
     DiagonalScaling,
     GatherScaling,

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from rowscale._containers.dense import Array
 from rowscale._containers.sparse_structure import Structure
-from rowscale._kernels.products import (
+from rowscale._kernels.reduce_sparse import (
     compressed_product,
     compressed_transposed_product,
     coordinate_transposed_product,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowscale._call import Call
-from rowscale._kernels.indices import first_difference, first_fall, first_out_of_range
+from rowscale._kernels.check_indices import first_difference, first_fall, first_out_of_range
 
 Array = NDArray[Any]
 

@@ -1,1 +1,24 @@
-"""The compiled loops. They take buffers and ranges, and know nothing of SciPy."""
+"""The compiled loops, and the way to each from a call.
+
+Scaling and centring queue a job for each array, and `rowscale_pool.run` runs them all:
+
+    dense, frames           scale_dense.DenseScaling
+    CSR rows, CSC columns   scale_sparse.SegmentScaling   spreads the factors out
+    CSC rows, CSR columns,  scale_sparse.GatherScaling    looks each factor up
+    COO
+    BSR, DIA                scale_sparse.BlockScaling, DiagonalScaling
+
+Each job cuts its part into tiles for `scale_tile.scale_tile`, which picks the dtypes and
+the layout, and ends in `scale_span`: the one multiplication. Only the gather of plain
+reals has a loop of its own, `gather_packed`.
+
+Reductions and checks run at once, and write nothing of the caller's:
+
+    weighted column sums    reduce_dense.add_rows, reduce_sparse.accumulate
+    the centring operator   reduce_sparse.accumulate
+    weights and roots       check_weights
+    index arrays            check_indices.scan
+    shared memory           check_overlap
+
+`grid` describes an array to a loop, and converts the dtypes that the loops do not take.
+"""

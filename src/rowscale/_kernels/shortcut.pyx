@@ -8,11 +8,11 @@ cimport numpy as cnp
 
 import numpy as np
 
-from rowscale._kernels.dense import DenseScaling
-from rowscale._kernels.extents import suspect_pairs
-from rowscale._kernels.roots import checked_roots
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._kernels.check_overlap import suspect_pairs
+from rowscale._kernels.check_weights import checked_roots
 
-from rowscale._kernels.rowscale_jobs cimport run
+from rowscale._kernels.rowscale_pool cimport run
 
 cnp.import_array()
 

@@ -4,8 +4,8 @@ cimport cython
 cimport numpy as cnp
 
 from rowscale._kernels.grid cimport grid_of, magnitude
-from rowscale._kernels.rowscale_jobs cimport ceil_div
-from rowscale._kernels.tile cimport (
+from rowscale._kernels.rowscale_pool cimport ceil_div
+from rowscale._kernels.scale_tile cimport (
     Scaling,
     Tile,
     advance_tile,

@@ -10,7 +10,7 @@ cimport numpy as cnp
 
 from rowscale._kernels.compiler cimport inlined, prefetch
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
-from rowscale._kernels.indices cimport (
+from rowscale._kernels.check_indices cimport (
     Indices,
     index_at,
     indices_of,
@@ -18,7 +18,7 @@ from rowscale._kernels.indices cimport (
     packed,
     segment_of,
 )
-from rowscale._kernels.rowscale_jobs cimport Job, run, share
+from rowscale._kernels.rowscale_pool cimport Job, run, share
 
 import numpy as np
 

@@ -17,7 +17,7 @@ from rowscale._kernels.grid cimport (
     magnitude,
     transpose,
 )
-from rowscale._kernels.rowscale_jobs cimport Job, ceil_div, run, share
+from rowscale._kernels.rowscale_pool cimport Job, ceil_div, run, share
 
 import numpy as np
 

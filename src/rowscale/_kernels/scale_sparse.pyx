@@ -5,7 +5,7 @@ cimport numpy as cnp
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 from rowscale._kernels.grid cimport advance, holds, longdouble, magnitude
-from rowscale._kernels.indices cimport (
+from rowscale._kernels.check_indices cimport (
     Indices,
     index_at,
     indices_of,
@@ -13,8 +13,8 @@ from rowscale._kernels.indices cimport (
     packed,
     segment_of,
 )
-from rowscale._kernels.rowscale_jobs cimport ceil_div, share
-from rowscale._kernels.tile cimport (
+from rowscale._kernels.rowscale_pool cimport ceil_div, share
+from rowscale._kernels.scale_tile cimport (
     Scaling,
     Tile,
     factor_t,

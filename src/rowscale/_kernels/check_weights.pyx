@@ -7,7 +7,7 @@ from libc.math cimport sqrt, sqrtf
 
 from rowscale._kernels.compiler cimport cloned
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
-from rowscale._kernels.rowscale_jobs cimport Check
+from rowscale._kernels.rowscale_pool cimport Check
 
 cnp.import_array()
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, uint32_t, uint64_t
 
 from rowscale._kernels.compiler cimport cloned, inlined
-from rowscale._kernels.rowscale_jobs cimport Check
+from rowscale._kernels.rowscale_pool cimport Check
 
 cnp.import_array()
 

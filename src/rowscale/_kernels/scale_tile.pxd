@@ -1,7 +1,7 @@
 cimport numpy as cnp
 
 from rowscale._kernels.grid cimport Grid, advance, longdouble, transpose
-from rowscale._kernels.rowscale_jobs cimport Job
+from rowscale._kernels.rowscale_pool cimport Job
 
 ctypedef fused factor_t:
     float

@@ -2,7 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rowscale._kernels.rowscale_jobs import Job
+from rowscale._kernels.rowscale_pool import Job
 
 _Array = NDArray[Any]
 
