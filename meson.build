@@ -9,6 +9,7 @@ project(
 
 py = import('python').find_installation(pure: false)
 numpy = dependency('numpy')
+libm = meson.get_compiler('c').find_library('m', required: false)
 checked = get_option('boundscheck')
 
 add_project_arguments(
@@ -38,7 +39,7 @@ foreach kernel : [
   py.extension_module(
     kernel,
     'src/rowscale/_kernels' / kernel + '.pyx',
-    dependencies: numpy,
+    dependencies: [numpy, libm],
     subdir: 'rowscale/_kernels',
     install: true,
   )

@@ -265,3 +265,17 @@ def test_jax_on_several_devices():
         "JAX_PLATFORMS": "cpu",
     }
     assert run_script(script, **flags) == "[[2.0, 2.0], [3.0, 3.0]]"
+
+
+@pytest.mark.usefixtures("torch")
+def test_flushing_subnormals_changes_no_bit_with_the_thread_count():
+    script = """
+        import numpy as np, rowscale, torch
+        halves, doubles = np.full(8_000_000, 3e-5, "f2"), np.full(2_000_000, 1e-310)
+        for flush in (True, False, True):  # the helpers start while it is on
+            torch.set_flush_denormal(flush)
+            assert (rowscale.scale_rows(halves, 2.0, n_threads=2) == halves[0] * 2).all()
+            one, two = (rowscale.scale_rows(doubles, 2, n_threads=n) for n in (1, 2))
+            print(one.tobytes() == two.tobytes(), end=" ")
+    """
+    assert run_script(script) == "True True True"

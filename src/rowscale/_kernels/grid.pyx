@@ -74,15 +74,19 @@ cdef Grid grid_of(cnp.ndarray array) noexcept:
 
 
 cdef cloned from_halves(const uint16_t* halves, Py_ssize_t n, double* out) noexcept nogil:
-    cdef Bits x, rebias
-    cdef uint64_t half
+    """No subnormal double arises on the way, since the process may flush those to zero."""
+    cdef Bits x, excess
+    cdef uint64_t half, exponent
     cdef Py_ssize_t i
-    rebias.bits = <uint64_t>(2 * 1023 - 15) << 52
     for i in range(n):
         half = halves[i]
-        x.bits = (half & 0x7fff) << 42 | (half & 0x8000) << 48
-        x.value *= rebias.value
-        x.bits |= <uint64_t>0x7ff << 52 if half & 0x7c00 == 0x7c00 else 0  # not finite
+        exponent = half >> 10 & 31
+        # A subnormal half is the least normal one with its mantissa, less the leading 1.
+        x.bits = (max(exponent, 1) + 1023 - 15) << 52 | (half & 0x3ff) << 42
+        excess.bits = <uint64_t>(1023 - 14) << 52 if exponent == 0 else 0
+        x.value -= excess.value
+        x.bits |= <uint64_t>0x7ff << 52 if exponent == 31 else 0  # not finite
+        x.bits |= (half & 0x8000) << 48
         out[i] = x.value
 
 

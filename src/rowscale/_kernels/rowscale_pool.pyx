@@ -24,6 +24,13 @@ import os
 
 from rowscale._threads import default_thread_count
 
+
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t* environment)
+    int fesetenv(const fenv_t* environment)
+
 # Small enough that X and y, which advance together, meet their factors in the cache.
 cdef Py_ssize_t part_bytes = 1 << 19
 # A sleeping helper needs up to 35 us to start, or a pass over 2 MB in the cache.
@@ -89,6 +96,7 @@ cdef struct Crew:
     Py_ssize_t n_steps
     Py_ssize_t next_step
     Py_ssize_t size
+    fenv_t arithmetic  # the caller's rounding and flushing of subnormals
 
 cdef enum:
     MAX_HELPERS = 255
@@ -151,6 +159,7 @@ cdef void serve(void* address) noexcept nogil:
         # A helper that wakes too late finds no crew, and nobody has waited for it.
         if pool.crew and helper - pool.helpers < pool.crew.size - 1:
             pool.n_helping += 1
+            fesetenv(&pool.crew.arithmetic)
             work(pool.crew)
             pool.n_helping -= 1
             if not pool.crew and not pool.n_helping:
@@ -161,6 +170,7 @@ cdef void serve(void* address) noexcept nogil:
 cdef void lead(Crew* crew) noexcept nogil:
     cdef Py_ssize_t k
     cdef bint must_wait
+    fegetenv(&crew.arithmetic)
     PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
     crew.next_step = 0
     pool.crew = crew
