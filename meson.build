@@ -1,7 +1,7 @@
 project(
   'rowscale',
   'c', 'cython',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.4',
   default_options: ['buildtype=release'],
@@ -29,12 +29,13 @@ add_project_arguments(
 )
 
 install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_directories: [
-  '__pycache__', '_containers/__pycache__', '_kernels/__pycache__', 'sklearn/__pycache__',
+  '__pycache__', '_operands/__pycache__', '_kernels/__pycache__', 'sklearn/__pycache__',
 ])
 
 foreach kernel : [
   'check_indices', 'check_overlap', 'check_weights', 'grid', 'reduce_dense',
-  'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile', 'shortcut',
+  'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
+  'write_queue',
 ]
   py.extension_module(
     kernel,

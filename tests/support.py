@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse as sp
 
 from rowscale._kernels.rowscale_pool import swap_grain
+from rowscale._threads import read_threads
 
 ROOT = Path(__file__).parent.parent
 FLOATS = ["f8", "f4", "c16", "c8", "g", "G", "f2", ">f8", ">f4", ">c16", ">c8", ">f2"]
@@ -32,6 +33,10 @@ def grain(n_bytes):
         yield
     finally:
         swap_grain(*old)
+
+
+def default_thread_count():
+    return read_threads(None).most
 
 
 def values(shape, dtype="f8", seed=0):

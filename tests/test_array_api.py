@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import array_api_compat as compat
 import array_api_strict as strict
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -279,3 +280,81 @@ def test_flushing_subnormals_changes_no_bit_with_the_thread_count():
             print(one.tobytes() == two.tobytes(), end=" ")
     """
     assert run_script(script) == "True True True"
+
+
+def test_jax_bfloat16_weights_for_numpy_data(jax):
+    X, w = np.ones((2, 1)), jax.numpy.array([4, 9], "bfloat16")
+    rescale_data(X, None, w, inplace=True)
+    assert X.tolist() == [[2], [3]]
+
+
+def test_jax_means_with_tiny_weights(jax):
+    X, w = jax.numpy.array([1.0, 3.0]), [1e-37, 1e-38]
+    for given in (w, jax.numpy.array(w), [1e300, 1e299]):
+        assert_allclose(center_and_rescale(X, None, given).X_offset, 13 / 11, rtol=1e-6)
+
+
+def test_large_numpy_integers_beside_traced_weights(jax):
+    X = np.array([[1_700_000_000_000], [5]])
+    result = jax.jit(lambda w: rescale_data(X, None, w)[0])(np.ones(2))
+    assert_allclose(result, X, rtol=1e-7)
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+@pytest.mark.parametrize("convert", [np.array, pd.Series])
+def test_host_y_beside_traced_X_and_closed_over_weights(jax, function, convert):
+    X, y, w = values((5, 3), "f4"), convert(values(5)), jax.numpy.array(weights(5))
+    result = jax.jit(lambda X: np.asarray(function(X, y, w)[1]))(X)
+    assert_allclose(result, function(X, y, np.asarray(w))[1], rtol=1e-6)
+
+
+def test_data_that_cannot_join_traced_weights(jax):
+    for X in (sparse((2, 2)), np.ma.array([1.0, 2.0], mask=[0, 1])):
+        with pytest.raises(TypeError, match="JAX is tracing"):
+            jax.jit(lambda w, X=X: scale_rows(X, w))(np.ones(2))
+
+
+def test_torch_writes_both_or_neither_under_autograd(torch):
+    X, y = torch.ones(2, 2), torch.ones(2, 2).unbind(1)[0]
+    w = torch.tensor([4.0, 9.0], requires_grad=True)
+    with pytest.raises(ValueError, match="y cannot be written"):
+        rescale_data(X, y, w, inplace=True)
+    assert X.tolist() == [[1, 1], [1, 1]]
+    assert not X.requires_grad
+    rescale_data(X, y, w.detach(), inplace=True)
+    assert y.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+def test_torch_gradients_through_any_write(torch, function):
+    X, w = (torch.tensor(x, requires_grad=True) for x in (values((5, 3)) + 2, weights(5)))
+    for call in [
+        lambda X, w: function(X, None, w, inplace=True),
+        lambda X, w: function(X, None, X[:, 0], inplace=True),
+        lambda X, w: function(X, None, w, out=(X[:], None)),
+    ]:
+        assert torch.autograd.gradcheck(lambda X, w, call=call: call(X * 1, w)[0], (X, w))
+
+
+@pytest.mark.parametrize("function", [rescale_data, center_and_rescale])
+def test_meta_tensors(torch, function):
+    X, y, w = (torch.ones(shape, device="meta") for shape in [(4, 2), 4, 4])
+    assert function(X, y, w, inplace=True)[0] is X
+    function(X[:, 0], X[:, 1], np.ones(4), inplace=True)
+    with pytest.raises(ValueError, match="X and y overlap"):
+        function(X, X[:, 1], w, inplace=True)
+
+
+def test_a_device_without_float64():
+    device = strict.Device("no_float64")
+    X, w = strict.asarray([-9, 4], device=device), strict.asarray([4, 9], device=device)
+    for function in (rescale_data, center_and_rescale):
+        result = function(X, None, w)[0]
+        assert (result.dtype, result.device) == (strict.float32, device)
+        assert_allclose([float(result[k]) for k in range(2)], [-18, 12], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_constant_column_becomes_exact_zeros(backend, dtype):
+    X, w = backend.put(np.full((20, 2), 0.1, dtype)), backend.put(1 / np.arange(1, 21))
+    assert not backend.get(center_and_rescale(X, None, w).X).any()

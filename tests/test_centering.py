@@ -1,12 +1,16 @@
 import math
 
+import array_api_strict as strict
+import dask.array as da
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from rowscale import center_and_rescale
+from rowscale import CenteredOperator, center_and_rescale
 
 from .support import (
     FORMATS,
@@ -90,6 +94,7 @@ def test_the_operator_equals_the_dense_result(format, dtype):
         operator = center_and_rescale(X, None, w).X
     full = center_and_rescale(X.toarray(), None, w).X
     assert isinstance(operator, LinearOperator)
+    assert type(operator) is CenteredOperator
     assert (operator.shape, operator.dtype) == (full.shape, full.dtype)
     for ours, theirs in [
         (operator, full),
@@ -133,9 +138,115 @@ def test_weights_may_be_a_column_of_X():
     [
         (np.ones((2, 2)), [0, 0], "sums to zero"),
         (np.ones((0, 2)), [], "sums to zero"),
-        (np.ones((2, 2)), [1e308, 1e308], "sums to infinity"),
         (np.ma.array(np.ones(2), mask=[0, 1]), [1, 1], "X has masked values"),
     ],
 )
 def test_no_mean_to_subtract(X, w, message):
     assert_refused(message, center_and_rescale, X, None, w, inplace=True)
+
+
+CONTAINERS = {
+    "C": np.array,
+    "F": np.asfortranarray,
+    "pandas": pd.DataFrame,
+    "polars": lambda X: pl.DataFrame(X, orient="row"),
+    "dask": lambda X: da.from_array(X, chunks=(3, 1)),
+    "strict": strict.asarray,
+    **{format: lambda X, format=format: sp.coo_array(X).asformat(format) for format in FORMATS},
+}
+
+
+def as_array(X):
+    return X @ np.eye(X.shape[1]) if isinstance(X, LinearOperator) else np.asarray(X)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n_absent", [0, 4])
+def test_a_constant_column_becomes_exact_zeros(container, dtype, n_absent):
+    X = np.column_stack([np.full(20, 0.1), values(20), np.full(20, 1.7e10 / 3)]).astype(dtype)
+    w = 1 / np.arange(1, 21)
+    X[:n_absent], w[:n_absent] = 7, 0
+    data = center_and_rescale(CONTAINERS[container](X), None, w)
+    assert not as_array(data.X)[:, ::2].any()
+    assert as_array(data.X)[n_absent:, 1].all()
+    assert np.asarray(data.X_offset)[::2].tolist() == X[-1, ::2].tolist()
+    if container in FORMATS:
+        assert not (data.X.T @ values(20))[::2].any()
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+@pytest.mark.parametrize("dtype", ["g", "c8", "G", "i8"])
+def test_constant_columns_of_the_rarer_dtypes(convert, dtype):
+    X = np.repeat(values((1, 5), dtype), 20, axis=0)
+    assert not as_array(center_and_rescale(convert(X), None, weights(20)).X).any()
+
+
+def test_a_sparse_column_is_constant_only_if_its_sums_are():
+    # Both columns store three ones and have the mean 1, but only the first is constant.
+    X = sp.coo_array(
+        ([1, 0.5, 0.5, 1, 1, 1, 1], ([0, 1, 1, 2, 0, 1, 1], [0, 0, 0, 0, 1, 1, 1]))
+    )
+    assert as_array(center_and_rescale(X, None, None).X).tolist() == [[0, 0], [0, 1], [0, -1]]
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    ("x", "w", "mean"),
+    [
+        ([1.7e9, 1.8e9], np.exp([690, 691]), (1.7e9 + 1.8e9 * np.e) / (1 + np.e)),
+        ([1e-5, 3e-5], [1e-320, 1e-320], 2e-5),
+        ([1, 3], [1e308, 1e308], 2),
+        ([1e300, 3e300], [1e10, 1e10], 2e300),
+        ([1e-300, 3e-300], [1e-30, 1e-30], 2e-300),
+        ([1, 3], np.float32([3e38, 3e38]), 2),
+    ],
+)
+def test_the_scale_of_the_weights_does_not_matter(container, x, w, mean):
+    X = CONTAINERS[container](np.tile(x, 4)[:, None] * 1.0)
+    w = np.tile(w, 4)
+    lazy = {"dask": da.from_array(w, 5), "strict": strict.asarray(w)}
+    for given in (w, lazy.get(container, w)):
+        assert_allclose(center_and_rescale(X, None, given).X_offset, [mean], rtol=1e-15)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "bsr"])
+@pytest.mark.parametrize("index", ["u2", "i1", ">i4", "u8"])
+def test_the_operator_takes_assigned_index_dtypes(format, index):
+    X, w = sparse((12, 6), format), weights(12)
+    full = center_and_rescale(X.toarray(), None, w).X
+    X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
+    operator = center_and_rescale(X, None, w, inplace=True).X
+    for tail in [(), (2,)]:
+        assert_allclose(operator @ values((6, *tail)), full @ values((6, *tail)))
+        assert_allclose(operator.T @ values((12, *tail)), full.T @ values((12, *tail)))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr"])
+@pytest.mark.parametrize("bad", [-1, 10**9])
+def test_the_operator_refuses_indices_that_were_spoilt_later(format, bad):
+    operator = center_and_rescale(sparse((12, 12), format), None, 1).X
+    (operator.matrix.col if format == "coo" else operator.matrix.indices)[-1] = bad
+    for side in (operator, operator.T):
+        for x in (np.ones(12), np.ones((12, 2))):
+            with pytest.raises(ValueError, match="out of range"):
+                side @ x
+
+
+@pytest.mark.skipif(not hasattr(LinearOperator, "rdot"), reason="SciPy 1.18 added batches")
+def test_the_operator_takes_batches():
+    X, w = sparse((5, 3), density=0.8), weights(5)
+    operator, full = (center_and_rescale(x, None, w).X for x in (X, X.toarray()))
+    assert_allclose(operator.matvec(values((3, 3))), values((3, 3)) @ full.T)
+    assert_allclose(operator.rmatvec(values((2, 5, 5))), values((2, 5, 5)) @ full)
+    assert_allclose(operator @ values((3, 3, 2)), full @ values((3, 3, 2)))
+
+
+def test_the_operator_does_not_change_behind_the_callers_back():
+    X = sp.csr_array((3, 3))
+    X.data, X.indices, X.indptr = values(5), np.int64([2, 0, 1, 2, 1]), np.int64([0, 3, 5, 5])
+    data, u = center_and_rescale(X, None, [1, 4, 9]), values(3)
+    before = data.X.T @ u, data.X @ u
+    data.X.matrix.max()  # sorts it in place
+    data.sample_weight_sqrt[:] = data.X_offset[:] = 0
+    assert_allclose((data.X.T @ u, data.X @ u), before, rtol=1e-14)

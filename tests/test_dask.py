@@ -6,10 +6,18 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from rowscale import center_and_rescale, rescale_data, scale_columns, scale_rows
-from rowscale._containers.dask import _center_chunk
-from rowscale._threads import default_thread_count
+from rowscale._operands.dask import _transform_chunk
 
-from .support import assert_same, laid_out, scaled, sparse, values, weights
+from .support import (
+    assert_same,
+    default_thread_count,
+    laid_out,
+    peak_bytes,
+    scaled,
+    sparse,
+    values,
+    weights,
+)
 
 
 def nothing_computed():
@@ -149,5 +157,29 @@ def test_on_a_cluster_of_two_processes():
 @pytest.mark.parametrize("layout", ["unaligned", "strided"])
 def test_vectors_as_they_may_come_off_the_network(layout):
     X, roots, offsets = values((9, 4)), weights(9), values(4)
-    result = _center_chunk(None, X, laid_out(roots, layout), laid_out(offsets, layout))
+    result = _transform_chunk(
+        "X", 0, None, X, laid_out(roots, layout), laid_out(offsets, layout)
+    )
     assert_same(result, (X - offsets) * roots[:, None])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: scale_rows(X, 2.0),
+        lambda X: rescale_data(X, None, 4)[0],
+        lambda X: center_and_rescale(X, X, None).y,
+        lambda X: scale_columns(X, np.arange(10)),
+    ],
+)
+def test_a_scalar_stays_a_scalar_and_task_names_repeat(call):
+    X = da.ones((10**10, 10), chunks=(10**7, 10))
+    with nothing_computed():
+        assert peak_bytes(lambda: call(X)) < 10**7
+        assert call(X).name == call(X).name
+
+
+def test_task_names_follow_the_values():
+    X = da.ones(4, chunks=2)
+    results = [scale_rows(X, factors) for factors in (2, 3, [2, 2, 2, 5], [2, 2, 2, 7])]
+    assert [x[-1] for x in dask.compute(*results)] == [2, 3, 5, 7]

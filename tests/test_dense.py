@@ -24,7 +24,7 @@ from .support import (
 SCALERS = [scale_rows, scale_columns]
 
 
-@pytest.mark.parametrize("n_threads", [None, 3], ids=["shortcut", "general"])
+@pytest.mark.parametrize("n_threads", [None, 3])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.usefixtures("fine_grain")

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import rowscale
-import rowscale._api
+import rowscale._scaling
 
 from .support import ROOT, run_python
 
@@ -19,7 +19,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("module", [rowscale._api, rowscale.sklearn])
+@pytest.mark.parametrize("module", [rowscale._scaling, rowscale.sklearn])
 def test_docstrings(module):
     result = doctest.testmod(module)
     assert result.attempted
@@ -67,3 +67,8 @@ def test_links_lead_somewhere(page):
 )
 def test_examples(arguments, expected):
     assert expected in run_python(*arguments, cwd=ROOT / "examples")
+
+
+def test_the_version_is_the_changelogs_latest():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert re.findall(r"^## (.+)", changelog, re.MULTILINE)[0] == rowscale.__version__

@@ -216,3 +216,48 @@ def test_polars_columns_with_nulls_get_the_same_bits(dtype, factor_dtype):
     ]:
         assert_same(result["whole"], expected)
         assert_same(result["gap"].drop_nulls(), expected[1:])
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "Float32", "double[pyarrow]"])
+def test_a_new_nan_is_missing_if_pandas_says_so(dtype):
+    X, factors = pd.Series([1, 2, None, 0], dtype=dtype), np.array([1, np.nan, 1, np.inf])
+    with np.errstate(invalid="ignore"):
+        expected = (X * factors).astype(dtype)
+    result = scale_rows(X, factors)
+    pd.testing.assert_series_equal(result, expected)
+    assert result.isna().tolist() == expected.isna().tolist()
+
+
+@LIBRARIES
+def test_a_polars_row_of_factors_is_matched_by_its_names(library):
+    X = library.DataFrame({"a": [1.0], "b": [1.0]})
+    assert_same(scale_columns(X, pl.DataFrame({"a": [2], "b": [3]})), [[2.0, 3.0]])
+    assert_same(scale_columns(X, pl.DataFrame(np.array([[2, 3]]))), [[2.0, 3.0]])
+    for names in ("ba", "ac"):
+        factors = pl.DataFrame({name: [2] for name in names})
+        assert_refused(r"differs from the columns.*select", scale_columns, X, factors)
+
+
+@pytest.mark.parametrize("n_rows", [5, 3000])
+@pytest.mark.parametrize("width", [3, 120])
+@pytest.mark.parametrize("dtypes", [["f8"], ["f8", "i2", "f4"]])
+def test_pandas_frames_of_many_blocks(n_rows, width, dtypes):
+    columns = {f"c{-k}": values(n_rows, dtypes[k % len(dtypes)], k) for k in range(width)}
+    X, w = pd.DataFrame(columns, copy=False), weights(n_rows)
+    with unchanged(columns):
+        result, by_column = scale_rows(X, w), scale_columns(X, np.arange(width))
+    expected = pd.DataFrame({name: scaled(x, w) for name, x in columns.items()})
+    pd.testing.assert_frame_equal(result, expected, check_exact=True)
+    assert_allclose(by_column, X.to_numpy() * np.arange(width), rtol=1e-6)
+    result["added"] = 1.0  # pandas would warn of a fragmented frame
+
+
+def test_a_pandas_subclass_keeps_its_class_and_metadata():
+    class Survey(pd.DataFrame):
+        _metadata = ["wave"]  # noqa: RUF012
+        _constructor = property(lambda self: Survey)
+
+    X = Survey({"a": [1.0], "b": [1]})
+    X.wave = 3
+    result = scale_rows(X, 2)
+    assert (type(result), result.wave, result["b"][0]) == (Survey, 3, 2)

@@ -42,8 +42,9 @@ def test_only_the_roots_are_allocated(kind, dtype, mode):
     options = options_for(mode, X, y)
     assert peak_bytes(lambda: rescale_data(X, y, w, **options)) < w.nbytes + MB
     offsets = 16 * X.shape[1] if X.dtype.kind == "c" else 8 * X.shape[1]
+    roots = w.nbytes * (2 if sp.issparse(X) else 1)  # the operator keeps its own
     assert peak_bytes(lambda: center_and_rescale(X, y, w, **options)) < (
-        w.nbytes + 2 * offsets + MB
+        roots + 2 * offsets + MB
     )
     options, factors = options_for(mode, X), weights(X.shape[1])
     assert peak_bytes(lambda: scale_rows(X, w, **options)) < MB
@@ -86,3 +87,22 @@ def test_no_optional_library_is_loaded():
         print([name for name in optional.split() if name in sys.modules])
     """
     assert run_script(script) == "[]"
+
+
+def test_a_masked_out_is_compared_in_pieces():
+    X, w = np.ma.array(values((N, 12)), mask=values((N, 12), "?")), weights(N)
+    out = X.copy()
+    assert peak_bytes(lambda: scale_rows(X, w, out=out)) < MB
+    out.mask[-1, -1] ^= True
+    with pytest.raises(ValueError, match="same mask"):
+        scale_rows(X, w, out=out)
+
+
+@pytest.mark.parametrize("format", ARRAY_FORMATS)
+def test_a_sparse_y_is_centred_straight_into_its_result(format):
+    X, y, w = values(20_000), sparse((20_000, 30), format, "i2"), weights(20_000)
+    out = np.empty(X.shape), laid_out(np.full(y.shape, np.nan), "strided")
+    assert peak_bytes(lambda: center_and_rescale(X, y, w, out=out)) < w.nbytes + MB
+    assert peak_bytes(lambda: center_and_rescale(X, y, w)) < out[1].nbytes + 2 * w.nbytes + MB
+    expected = center_and_rescale(X, y.toarray(), w).y
+    np.testing.assert_allclose(out[1], expected, atol=1e-9)

@@ -254,3 +254,18 @@ def test_other_corrupt_formats():
     assert_refused("offsets has length", scale_rows, dia, 2, inplace=True)
     assert_refused("do not tile", scale_rows, bsr, 2, inplace=True)
     assert_refused("rows and data differ", scale_rows, lil, 2)
+
+
+@pytest.mark.parametrize("link", ["hardlink_to", "symlink_to"])
+def test_one_file_under_two_names(function, tmp_path, link):
+    np.save(tmp_path / "a.npy", np.ones(4))
+    getattr(tmp_path / "b.npy", link)(tmp_path / "a.npy")
+    X, y = (np.load(tmp_path / name, mmap_mode="r+") for name in ("a.npy", "b.npy"))
+    assert_refused("X and y overlap", function, X, y, 4, inplace=True)
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+def test_the_advice_on_making_out_works_for_integers(convert):
+    X = convert([[1, 2], [3, 0]])
+    assert_refused(r"make it with scale_rows\(X, 1\)", scale_rows, X, W, out=X.copy())
+    assert scale_rows(X, W, out=scale_rows(X, 1))[1, 0] == 27

@@ -9,9 +9,16 @@ import threadpoolctl
 from rowscale import rescale_data
 from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
-from rowscale._threads import default_thread_count
 
-from .support import assert_same, run_script, scaled, sparse, values, weights
+from .support import (
+    assert_same,
+    default_thread_count,
+    run_script,
+    scaled,
+    sparse,
+    values,
+    weights,
+)
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux interfaces")
 LARGE_INPUT = """
@@ -21,49 +28,48 @@ LARGE_INPUT = """
 """
 
 
-@pytest.fixture
-def cores(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
-    return 4
-
-
-def threads_used(n_values, n_threads=None):
+def threads_used(n_values, n_threads):
     X = np.ones(n_values)
     return run([DenseScaling(X, X, np.ones(n_values), 0)], n_threads)
 
 
-def test_only_large_input_uses_every_core(cores):
-    assert threads_used(524_287) == 1
-    assert threads_used(524_288) == 2
-    assert threads_used(3_000_000) == cores
-    assert threads_used(3_000_000, n_threads=3) == 3
+def test_only_large_input_uses_every_core():
+    assert threads_used(524_287, 4) == 1
+    assert threads_used(524_288, 4) == 2
+    assert threads_used(3_000_000, 4) == 4
+    assert threads_used(3_000_000, 3) == 3
 
 
 @pytest.mark.parametrize(
-    ("setting", "expected"), [("1", 1), ("2,1", 2), ("64", 4), ("0", 4), ("many", 4)]
+    ("setting", "expected"), [("1", 1), ("2,1", 2), ("64", 4), ("0", 4), ("many", 4), ("", 4)]
 )
-def test_omp_num_threads(cores, monkeypatch, setting, expected):
-    monkeypatch.setenv("OMP_NUM_THREADS", setting)
-    assert threads_used(3_000_000) == expected
+def test_omp_num_threads_is_read_once(setting, expected):
+    script = """
+        import joblib, os
+        joblib.cpu_count = lambda: 4
+        from rowscale._threads import read_threads
+        os.environ["OMP_NUM_THREADS"] = "3"  # as a Dask cluster does in its client
+        print(read_threads(None).most)
+    """
+    assert run_script(script, OMP_NUM_THREADS=setting) == str(expected)
 
 
 @pytest.mark.parametrize("user_api", [None, "rowscale"])
-def test_threadpoolctl(cores, monkeypatch, user_api):
-    with threadpoolctl.threadpool_limits(1, user_api):
-        assert threads_used(3_000_000) == 1
-    assert threads_used(3_000_000) == cores
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert threads_used(3_000_000) == 2
+def test_threadpoolctl(user_api):
+    before = default_thread_count()
+    for limit in (1, 5):
+        with threadpoolctl.threadpool_limits(limit, user_api):
+            assert default_thread_count() == limit
+        assert default_thread_count() == before
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 def test_joblib_workers_do_not_oversubscribe(backend):
     script = f"""
         from joblib import Parallel, cpu_count, delayed
-        from rowscale._threads import default_thread_count as count
-        tasks = (delayed(count)() for _ in range(4))
-        print(max(Parallel(max(2, cpu_count()), backend={backend!r})(tasks)))
+        from rowscale._threads import read_threads
+        tasks = (delayed(read_threads)(None) for _ in range(4))
+        print(max(Parallel(max(2, cpu_count()), backend={backend!r})(tasks)).most)
     """
     assert run_script(script) == "1"
 

@@ -1,9 +1,9 @@
 """Multiply the rows of X and y by the square roots of their sample weights."""
 
-from importlib import import_module
-from types import ModuleType
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING
 
-from rowscale._api import (
+from rowscale._scaling import (
     CenteredData,
     center_and_rescale,
     rescale_data,
@@ -11,16 +11,25 @@ from rowscale._api import (
     scale_rows,
 )
 
+__version__ = metadata.version("rowscale")
 __all__ = [
     "CenteredData",
+    "CenteredOperator",
     "center_and_rescale",
     "rescale_data",
     "scale_columns",
     "scale_rows",
 ]
 
+# These two load on first use, since they import SciPy's solvers and scikit-learn.
+if TYPE_CHECKING:
+    from rowscale import sklearn as sklearn
+    from rowscale._operands.sparse_operator import CenteredOperator
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "sklearn":  # on first use, since it imports scikit-learn
-        return import_module("rowscale.sklearn")
-    raise AttributeError(f"module 'rowscale' has no attribute {name!r}")
+    def __getattr__(name):
+        if name == "CenteredOperator":
+            return import_module("rowscale._operands.sparse_operator").CenteredOperator
+        if name == "sklearn":
+            return import_module("rowscale.sklearn")
+        raise AttributeError(f"module 'rowscale' has no attribute {name!r}")

@@ -1,135 +1,110 @@
-"""Reading a call's arguments: each goes to its container, and the lengths must agree."""
+"""Reading a call's arguments: their lengths and their labels must agree."""
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from rowscale._call import Call
-from rowscale._containers import container_of, dense, find_container
 from rowscale._kernels.check_overlap import same_view
+from rowscale._kernels.grid import is_plain
+from rowscale._operands import Dense, Operand, find_operand, read_operand
+from rowscale._threads import Threads
+from rowscale._weights import HostVector, Vector
+from rowscale._writes import Writes
 
 
-class Operand:
-    """X or y, with its container and the target of its result (None for a copy)."""
-
-    __slots__ = ("call", "container", "name", "target", "value")
-
-    def __init__(self, name: str, value: Any, out: Any, call: Call) -> None:
-        self.name = name
-        self.call = call
-        self.container = container = container_of(name, value)
-        self.target = value if call.inplace else out
-        self.value = container.accept(name, value)
-
-    def adopt(self, vector: Any) -> Any:
-        """Checked weights or factors, moved to where this operand is computed."""
-        container = self.container
-        if type(vector) is not np.ndarray:
-            home = find_container(vector) or dense
-            if home is not container:
-                vector = home.to_numpy("sample_weight", vector, self.call)
-        return vector if container.ON_HOST else container.adopt(vector, self.value)
-
-    def scale(self, factors: Any, axis: int) -> Any:
-        return self.container.scale(
-            self.name, self.value, self.target, factors, axis, self.call
-        )
-
-    def center(self, weights: Any, roots: Any, total: Any) -> tuple[Any, Any]:
-        weighting = self.adopt(weights), roots, self.adopt(total)
-        return self.container.center(self.name, self.value, self.target, weighting, self.call)
+def read_rows(X: Any, y: Any, threads: Threads) -> list[Operand]:
+    """X, and y unless it is None."""
+    design = read_operand("X", X, threads)
+    if y is None:
+        return [design]
+    response = read_operand("y", y, threads)
+    if design.shape[0] != response.shape[0]:
+        raise ValueError(f"X has {design.shape[0]} rows, but y has {response.shape[0]}")
+    if response.index is not None:
+        _check_labels("y", response.index, design, 0)
+    return [design, response]
 
 
-def read_weighted(
-    X: Any, y: Any, sample_weight: Any, out: Any, call: Call
-) -> tuple[Operand, Operand | None, ModuleType, Any]:
-    """The operands, then the container that holds the weights, and the weights."""
-    X_out, y_out = (None, None) if out is None else _unpack(out, y)
-    X = Operand("X", X, X_out, call)
-    operands = [X]
-    if y is not None:
-        y = Operand("y", y, y_out, call)
-        operands.append(y)
-        if X.value.shape[0] != y.value.shape[0]:
-            raise ValueError(f"X has {X.value.shape[0]} rows, but y has {y.value.shape[0]}")
-    if sample_weight is None:
-        sample_weight = 1.0
-    home, weights = _read_vector("sample_weight", sample_weight, operands, 0, call)
-    return X, y, home, weights
+def read_vector(name: str, value: Any, operands: list[Operand], axis: int) -> Vector:
+    """One real number for each place along `axis` of the operands."""
+    shape, threads = operands[0].shape, operands[0].threads
+    length = shape[axis] if axis < len(shape) else 1
+    if is_plain(value) and value.shape == (length,):
+        return HostVector(value, threads)
+    source = find_operand(name, value, threads) or Dense(name, value, threads)
+    vector = source.as_vector(operands)
+    labels = source.index
+    if source.shape != (length,):
+        if not source.shape:
+            return vector.repeated(length)
+        if axis == 1 and len(source.shape) == 2 and source.shape[0] == 1:
+            vector.values = vector.values[0, :]
+            labels = source.labels_as_row(operands[0].columns)
+        elif source.shape[1:] == (1,):
+            vector.values = vector.values[:, 0]
+        elif len(source.shape) > 1:
+            raise ValueError(
+                f"{name} must be 1-D or a single column, but has shape {source.shape}"
+            )
+        if vector.values.shape[0] != length:
+            hint = " (a 1-D X is one column; see scale_rows)" * (axis == len(shape))
+            raise ValueError(
+                f"{name} has length {vector.values.shape[0]}, "
+                f"but X has {length} {'columns' if axis else 'rows'}{hint}"
+            )
+    if labels is not None:
+        for operand in operands:
+            _check_labels(name, labels, operand, axis)
+    return vector
 
 
-def read_factors(factors: Any, X: Operand, axis: int, call: Call) -> Any:
-    home, factors = _read_vector("factors", factors, [X], axis, call)
-    return X.adopt(home.as_factors(factors))
-
-
-def _unpack(out: Any, y: Any) -> tuple[Any, Any]:
+def read_targets(out: Any, y: Any) -> Any:
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise TypeError("out must be a pair (X_out, y_out)")
     if out[0] is None or (out[1] is None) != (y is None):
         raise ValueError("out needs an array for X, and one for y unless y is None")
-    return out[0], out[1]
+    return out
 
 
-def _read_vector(
-    name: str, value: Any, operands: list[Operand], axis: int, call: Call
-) -> tuple[ModuleType, Any]:
-    """One real number for each place along `axis`, and the container that holds them.
-
-    That is NumPy, unless they share a device or a task graph with an operand.
-    """
-    shape = operands[0].value.shape
-    length = shape[axis] if axis < len(shape) else 1
-    home: ModuleType = dense
-    vector = value
-    if type(value) is not np.ndarray or value.dtype.kind != "f":
-        home = find_container(value) or dense
-        if home.ON_HOST or not (
-            home.is_traced(value) or any(x.container is home for x in operands)
-        ):
-            home, value = dense, home.to_numpy(name, value, call)
-        vector = home.as_vector(name, value)
-    if vector.shape != (length,):
-        vector = _flattened(name, vector, home, length, axis)
-        if vector.shape[0] != length:
-            hint = " (a 1-D X is one column; see scale_rows)" * (axis == len(shape))
-            raise ValueError(
-                f"{name} has length {vector.shape[0]}, "
-                f"but X has {length} {'columns' if axis else 'rows'}{hint}"
-            )
-    if not home.ON_HOST:
-        for operand in operands:
-            if operand.container is dense and operand.target is None:
-                operand.value = home.follow(operand.value, vector)
-                operand.container = container_of(operand.name, operand.value)
-    elif not call.inplace and operands[0].target is not None:
-        _guard_from_out(name, vector, operands, call)
-    return home, vector
+def deferred(operands: list[Operand], vector: Vector) -> list[Operand]:
+    """The operands, with NumPy data taken to a vector that has no values yet."""
+    if not vector.is_deferred:
+        return operands
+    return [
+        read_operand(x.name, vector.defer(x.value), x.threads) if isinstance(x, Dense) else x
+        for x in operands
+    ]
 
 
-def _flattened(name: str, vector: Any, home: ModuleType, length: int, axis: int) -> Any:
-    if vector.ndim == 0:
-        return home.broadcast(vector, length)
-    if vector.ndim == 1:
-        return vector
-    if vector.ndim == 2 and vector.shape[1] == 1:
-        return vector[:, 0]
-    if vector.ndim == 2 and vector.shape[0] == 1 and axis == 1:
-        return vector[0, :]
-    raise ValueError(
-        f"{name} must be 1-D or a single column, but has shape {tuple(vector.shape)}"
-    )
-
-
-def _guard_from_out(name: str, vector: Any, operands: list[Operand], call: Call) -> None:
+def guard_from_out(name: str, vector: Vector, pairs: Any, writes: Writes) -> None:
     """`out` may be an input, but may not write over a part of the vector by the way."""
-    for operand in operands:
-        target = operand.target
-        if target is operand.value or (
-            isinstance(target, np.ndarray)
-            and target.shape == vector.shape
-            and same_view(target, vector)
+    values = vector.values
+    if type(values) is not np.ndarray:
+        return
+    for source, target in pairs:
+        if target is not None and (
+            target is source
+            or (
+                isinstance(target, np.ndarray)
+                and target.shape == values.shape
+                and same_view(np.asarray(target), values)
+            )
         ):
             return
-    call.read.append((name, vector))
+    writes.read.append((name, values))
+
+
+def _check_labels(name: str, labels: Any, operand: Operand, axis: int) -> None:
+    expected = operand.columns if axis else operand.index
+    if expected is None:
+        return
+    is_list = isinstance(labels, list) or isinstance(expected, list)  # from polars
+    if not (list(labels) == list(expected) if is_list else labels.equals(expected)):
+        attribute = "columns" if axis else "index"
+        whole = f"{operand.name}.{attribute}"
+        match = f"select({whole})" if isinstance(labels, list) else f"reindex({whole})"
+        raise ValueError(
+            f"the index of {name} differs from the {attribute} of {operand.name}, in labels "
+            f"or in order; use {name}.{match} to match by label, or {name}.to_numpy() to "
+            "match by position"
+        )

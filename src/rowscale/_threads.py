@@ -1,28 +1,41 @@
-"""How many threads a call may use when it names no number."""
+"""How many threads a call may use."""
 
 import os
-import threading
+from numbers import Integral
+from threading import current_thread, main_thread
+from typing import NamedTuple
 
+import joblib
 import threadpoolctl
 
-_limit: int | None = None  # set through threadpoolctl
+
+class Threads(NamedTuple):
+    most: int  # what the kernels are told
+    requested: int | None  # what work that runs later, or elsewhere, decides from
 
 
-def _environment_count() -> int:
-    # joblib and Dask set this variable in their worker processes.
+def _startup_count() -> int:
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
+    cores: int = joblib.cpu_count()
     return min(int(setting) or cores, cores) if setting.isdecimal() else cores
 
 
-def default_thread_count() -> int:
-    # Off the main thread the caller is already parallel, as in Dask's scheduler.
-    if threading.current_thread() is not threading.main_thread():
-        return 1
-    return _limit or _environment_count()
+# Read once, as BLAS does: a Dask cluster leaves OMP_NUM_THREADS=1 behind in its client.
+_default = Threads(_startup_count(), None)
+_ALONE = Threads(1, None)
+
+
+def read_threads(n_threads: int | None) -> Threads:
+    if n_threads is None:
+        # Off the main thread the caller is already parallel, as in Dask's scheduler.
+        return _default if current_thread() is main_thread() else _ALONE
+    if type(n_threads) is not int and not isinstance(n_threads, Integral):
+        raise TypeError(f"n_threads must be an integer, not {n_threads!r}")
+    if n_threads < 1:
+        raise ValueError(
+            f"n_threads must be at least 1, not {n_threads}; the default, None, uses all cores"
+        )
+    return Threads(min(int(n_threads), 1 << 16), n_threads)
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -31,12 +44,11 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     filename_prefixes = ("rowscale_pool",)
 
     def get_num_threads(self) -> int:
-        return _limit or _environment_count()
+        return _default.most
 
     def set_num_threads(self, num_threads: int) -> None:
-        global _limit
-        # Leaving a `with` block sets the old number, which must not become a pin.
-        _limit = None if num_threads == _environment_count() else max(1, num_threads)
+        global _default
+        _default = Threads(max(1, num_threads), None)
 
     def get_version(self) -> None:
         return None

@@ -1,6 +1,7 @@
 """The compiled loops, and the way to each from a call.
 
-Scaling and centring queue a job for each array, and `rowscale_pool.run` runs them all:
+Scaling and centring put a job for each array in a `write_queue`, which has them all run by
+`rowscale_pool`:
 
     dense, frames           scale_dense.DenseScaling
     CSR rows, CSC columns   scale_sparse.SegmentScaling   spreads the factors out

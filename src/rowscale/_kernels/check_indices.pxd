@@ -12,7 +12,17 @@ cdef struct Indices:
     bint wide
 
 
-cdef inline Indices indices_of(cnp.ndarray array) noexcept:
+cdef inline bint is_index_array(cnp.ndarray array) noexcept:
+    return (
+        cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_ISSIGNED(array)
+        and cnp.PyArray_ITEMSIZE(array) >= 4 and cnp.PyArray_ISNOTSWAPPED(array)
+    )
+
+
+cdef inline Indices indices_of(cnp.ndarray array) except *:
+    """Index arrays reach a loop through here alone."""
+    if not is_index_array(array):
+        raise TypeError(f"no kernel takes {array.ndim}-D indices of dtype {array.dtype}")
     return Indices(
         cnp.PyArray_BYTES(array),
         cnp.PyArray_STRIDE(array, 0),

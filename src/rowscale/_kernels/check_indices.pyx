@@ -105,3 +105,8 @@ def first_fall(cnp.ndarray indptr, n_threads):
 def first_difference(cnp.ndarray a, cnp.ndarray b, n_threads):
     """The first position at which two arrays of one length differ, or -1."""
     return check_of(EQUAL, a, b).first_fault(n_threads)
+
+
+def is_native_index(index):
+    """Whether the kernels take `index` as it is."""
+    return cnp.PyArray_CheckExact(index) and is_index_array(index)

@@ -2,4 +2,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-def checked_roots(weights: NDArray[Any], n_threads: int | None) -> tuple[NDArray[Any], int]: ...
+def checked_roots(weights: NDArray[Any], n_threads: int) -> tuple[NDArray[Any], int]: ...
+
+class Survey:
+    scale: float
+    total: float
+    least: float
+    largest: float
+    heaviest: int
+    def __init__(self, weights: NDArray[Any], n_threads: int) -> None: ...

@@ -23,7 +23,8 @@ cdef struct Grid:
 cdef enum:
     STAGE = 256  # values converted at a time
 
-cdef Grid grid_of(cnp.ndarray array) noexcept
+cdef Grid grid_of(cnp.ndarray array) except *
+cdef Grid extent_of(cnp.ndarray array) noexcept
 cdef void load(
     const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
 ) noexcept nogil

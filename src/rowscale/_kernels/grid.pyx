@@ -16,7 +16,7 @@ from libc.stdint cimport (
     uint32_t,
     uint64_t,
 )
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 
@@ -39,14 +39,33 @@ cdef union Bits:
     uint64_t bits
 
 
-cdef Grid grid_of(cnp.ndarray array) noexcept:
-    """The last two axes of a numeric array; a 1-D array is a single line."""
+cdef Grid extent_of(cnp.ndarray array) noexcept:
+    """A grid with only `data`, `low` and `high` set, for an array of any dtype."""
     cdef Grid grid
-    cdef int axis, ndim = cnp.PyArray_NDIM(array)
-    cdef cnp.npy_intp* shape = cnp.PyArray_DIMS(array)
-    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
     cdef Py_ssize_t reach
+    cdef int axis
+    memset(&grid, 0, sizeof(grid))
     grid.data = grid.low = grid.high = cnp.PyArray_BYTES(array)
+    if cnp.PyArray_SIZE(array):
+        grid.high += cnp.PyArray_ITEMSIZE(array)
+        for axis in range(cnp.PyArray_NDIM(array)):
+            reach = (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
+            grid.low += min(reach, 0)
+            grid.high += max(reach, 0)
+    return grid
+
+
+cdef Grid grid_of(cnp.ndarray array) except *:
+    """The last two axes of a numeric array; a 1-D array is a single line.
+
+    Values reach a loop through here alone. A dtype from another library is refused,
+    since its kind and size do not say what its bits mean.
+    """
+    cdef Grid grid = extent_of(array)
+    cdef int axis, ndim = cnp.PyArray_NDIM(array)
+    cdef cnp.npy_intp* strides = cnp.PyArray_STRIDES(array)
+    if not ndim or not cnp.PyArray_ISNUMBER(array):
+        raise TypeError(f"no kernel takes {ndim}-D values of dtype {array.dtype}")
     grid.kind = array.descr.kind
     grid.itemsize = cnp.PyArray_ITEMSIZE(array)
     grid.stride = strides[ndim - 1]
@@ -61,15 +80,10 @@ cdef Grid grid_of(cnp.ndarray array) noexcept:
         grid.real_size = grid.itemsize
     if grid.swapped or not cnp.PyArray_ISALIGNED(array):
         grid.direct = False
-    if cnp.PyArray_SIZE(array):
-        grid.high += grid.itemsize
-        for axis in range(ndim):
-            reach = (shape[axis] - 1) * strides[axis]
-            grid.low += min(reach, 0)
-            grid.high += max(reach, 0)
-            # Where alignment is less than size, a stride may fall between two reals.
-            if reach and strides[axis] & (grid.real_size - 1):
-                grid.direct = False
+    for axis in range(ndim):
+        # Where alignment is less than size, a stride may fall between two reals.
+        if cnp.PyArray_DIM(array, axis) > 1 and strides[axis] & (grid.real_size - 1):
+            grid.direct = False
     return grid
 
 
@@ -265,3 +279,8 @@ cdef const double* as_doubles(
         advance(&line, 0, count)
         done += count
     return spare
+
+
+def is_plain(value):
+    """Whether it is an ndarray of NumPy's own floats, and no subclass."""
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISFLOAT(value)

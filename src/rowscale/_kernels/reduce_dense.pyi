@@ -2,6 +2,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-def dense_column_sums(
-    values: NDArray[Any], weights: NDArray[Any], n_threads: int | None
+from rowscale._kernels.check_weights import Survey
+
+def dense_column_means(
+    values: NDArray[Any], weights: NDArray[Any], survey: Survey, n_threads: int
 ) -> NDArray[Any]: ...

@@ -1,4 +1,4 @@
-"""Weighted column sums of dense arrays, in float64.
+"""Weighted column means of dense arrays, in float64.
 
 The order of the additions depends on the shape alone, so the layout and the number of
 threads do not change a bit of the result.
@@ -6,6 +6,7 @@ threads do not change a bit of the result.
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport isfinite
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 from rowscale._kernels.grid cimport (
@@ -36,7 +37,7 @@ ctypedef fused value_t:
 
 cdef inline inlined add_rows(
     const value_t* x, Py_ssize_t down, Py_ssize_t across, const double* weights,
-    Py_ssize_t n_rows, Py_ssize_t n_columns, double* sums,
+    Py_ssize_t n_rows, Py_ssize_t n_columns, const double* origin, double* sums,
 ) noexcept nogil:
     """Eight rows at a time, so that few additions wait for the one before."""
     cdef double[8] w, p
@@ -49,18 +50,19 @@ cdef inline inlined add_rows(
             prefetch(x + i, ROWS * sizeof(value_t))
         for j in range(n_columns):
             for k in range(8):
-                p[k] = w[k] * x[(i + k) * down + j * across]
+                p[k] = w[k] * (x[(i + k) * down + j * across] - origin[j])
             sums[j] += ((p[0] + p[4]) + (p[2] + p[6])) + ((p[1] + p[5]) + (p[3] + p[7]))
         i += 8
     while i < n_rows:
         for j in range(n_columns):
-            sums[j] += weights[i] * x[i * down + j * across]
+            sums[j] += weights[i] * (x[i * down + j * across] - origin[j])
         i += 1
 
 
 cdef cloned add_block(
     const value_t* x, Py_ssize_t row_stride, Py_ssize_t column_stride,
-    const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns, double* totals,
+    const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    const double* origin, double* totals,
 ) noexcept nogil:
     cdef double[COLUMNS] sums
     cdef double column_sum
@@ -69,22 +71,22 @@ cdef cloned add_block(
     if down == 1:
         for j in range(n_columns):
             column_sum = 0
-            add_rows(x + j * across, 1, 0, weights, n_rows, 1, &column_sum)
+            add_rows(x + j * across, 1, 0, weights, n_rows, 1, origin + j, &column_sum)
             totals[j] += column_sum
         return
     for j in range(n_columns):
         sums[j] = 0
     if across == 1:
-        add_rows(x, down, 1, weights, n_rows, n_columns, sums)
+        add_rows(x, down, 1, weights, n_rows, n_columns, origin, sums)
     else:
-        add_rows(x, down, across, weights, n_rows, n_columns, sums)
+        add_rows(x, down, across, weights, n_rows, n_columns, origin, sums)
     for j in range(n_columns):
         totals[j] += sums[j]
 
 
 cdef void add_grid(
     Grid grid, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    double* totals,
+    const double* origin, double* totals,
 ) noexcept nogil:
     cdef double[ROWS] spare
     cdef Py_ssize_t j
@@ -92,19 +94,19 @@ cdef void add_grid(
     if grid.direct and grid.itemsize == sizeof(double):
         add_block(
             <double*>grid.data, grid.line_stride, grid.stride,
-            weights, n_rows, n_columns, totals,
+            weights, n_rows, n_columns, origin, totals,
         )
     elif grid.direct and grid.itemsize == sizeof(float):
         add_block(
             <float*>grid.data, grid.line_stride, grid.stride,
-            weights, n_rows, n_columns, totals,
+            weights, n_rows, n_columns, origin, totals,
         )
     else:
         transpose(&grid)
         for j in range(n_columns):
             add_block(
                 as_doubles(&grid, 0, n_rows, spare), sizeof(double), 0,
-                weights, n_rows, 1, totals + j,
+                weights, n_rows, 1, origin + j, totals + j,
             )
             advance(&grid, 1, 0)
 
@@ -113,12 +115,15 @@ cdef void add_grid(
 cdef class ColumnSums(Job):
     cdef Grid values, weights
     cdef Py_ssize_t n_rows, n_columns, n_bands, n_groups, group
-    cdef double[:, ::1] partials
+    cdef double scale
+    cdef double* origin
+    cdef double* partials
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
         cdef double[ROWS] spare
+        cdef const double* weights
         cdef Grid block
-        cdef Py_ssize_t band = part // self.n_groups, n
+        cdef Py_ssize_t band = part // self.n_groups, n, k
         cdef Py_ssize_t row = share(self.n_rows, band, self.n_bands)
         cdef Py_ssize_t column = part % self.n_groups * self.group
         cdef Py_ssize_t stop = share(self.n_rows, band + 1, self.n_bands)
@@ -126,16 +131,27 @@ cdef class ColumnSums(Job):
             n = min(stop - row, <Py_ssize_t>ROWS)
             block = self.values
             advance(&block, row, column)
+            weights = as_doubles(&self.weights, row, n, spare)
+            for k in range(n):
+                spare[k] = weights[k] * self.scale
             add_grid(
-                block, as_doubles(&self.weights, row, n, spare),
-                n, min(self.group, self.n_columns - column), &self.partials[band, column],
+                block, spare, n, min(self.group, self.n_columns - column),
+                self.origin + column, self.partials + band * self.n_columns + column,
             )
             row += n
 
 
-def dense_column_sums(cnp.ndarray values, cnp.ndarray weights, n_threads):
-    """`weights @ values` for real 2-D values and real 1-D weights."""
+def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize_t n_threads):
+    """The means of real 2-D values, or their heaviest row if all weights are zero.
+
+    The sums are taken about that row, in which a constant column has only zeros.
+    """
     cdef ColumnSums job = ColumnSums.__new__(ColumnSums)
+    cdef double total = survey.total or 1, column_sum
+    cdef Py_ssize_t heaviest = survey.heaviest, band, j
+    if cnp.PyArray_NDIM(values) != 2 or not heaviest < len(weights) == len(values):
+        raise ValueError("the weights do not fit the array")
+    job.scale = survey.scale
     job.values = grid_of(values)
     job.weights = grid_of(weights)
     job.n_rows = cnp.PyArray_DIM(values, 0)
@@ -153,7 +169,19 @@ def dense_column_sums(cnp.ndarray values, cnp.ndarray weights, n_threads):
         job.group = COLUMNS
     job.n_groups = ceil_div(job.n_columns, job.group)
     job.n_parts = job.n_bands * job.n_groups
-    partials = np.zeros((job.n_bands, job.n_columns))
-    job.partials = partials
+    cdef cnp.ndarray means = np.empty(job.n_columns)
+    cdef cnp.ndarray partials = np.zeros((job.n_bands, job.n_columns))
+    job.origin = <double*>cnp.PyArray_DATA(means)
+    job.partials = <double*>cnp.PyArray_DATA(partials)
+    cdef Grid line = job.values
+    advance(&line, heaviest, 0)
+    cdef const double* row = as_doubles(&line, 0, job.n_columns, job.origin)
+    for j in range(job.n_columns):
+        job.origin[j] = row[j] if isfinite(row[j]) else 0
     run([job], n_threads)
-    return partials[0] if job.n_bands == 1 else np.add.reduce(partials)
+    for j in range(job.n_columns):
+        column_sum = 0
+        for band in range(job.n_bands):
+            column_sum += job.partials[band * job.n_columns + j]
+        job.origin[j] += column_sum / total
+    return means

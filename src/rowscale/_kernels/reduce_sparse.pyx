@@ -24,8 +24,6 @@ import numpy as np
 
 cnp.import_array()
 
-SPARE_BYTES = 1 << 19
-
 cdef enum:
     BLOCK = 1024  # entries converted to doubles at a time
     AHEAD = 256  # entries
@@ -37,14 +35,27 @@ cdef enum Route:
     INDICES_FROM_INDICES  # out[index] += value * vector[other index]
 
 
+cdef struct Operands:
+    Grid data
+    Indices major  # the index pointer, or the indices into the vector
+    const double* vector
+    double scale
+    size_t n_in, n_out
+
+
 cdef inline inlined accumulate(
-    const Grid* data, Indices major, Indices indices, const double* vector, double* out,
-    Py_ssize_t start, Py_ssize_t stop, Route route,
+    const Operands* operands, Indices indices, double* out,
+    Py_ssize_t start, Py_ssize_t stop, Route route, bint* failed,
 ) noexcept nogil:
+    """Indices are tested as they are used, which costs less than a pass of their own."""
     cdef double[BLOCK] spare
+    cdef const Grid* data = &operands.data
+    cdef Indices major = operands.major
+    cdef const double* vector = operands.vector
     cdef const double* values
-    cdef double total, weight
+    cdef double total, weight, scale = operands.scale
     cdef int line
+    cdef size_t index, other, n_in = operands.n_in, n_out = operands.n_out
     cdef Py_ssize_t first, last = start, k, end, segment = 0
     if route != INDICES_FROM_INDICES:
         segment = segment_of(major, start)
@@ -55,7 +66,11 @@ cdef inline inlined accumulate(
         k = first
         if route == INDICES_FROM_INDICES:
             for k in range(first, last):
-                out[index_at(indices, k)] += values[k - first] * vector[index_at(major, k)]
+                index, other = index_at(indices, k), index_at(major, k)
+                if index >= n_out or other >= n_in:
+                    failed[0] = True
+                    return
+                out[index] += values[k - first] * (vector[other] * scale)
             continue
         while True:
             end = min(index_at(major, segment + 1), last)
@@ -67,13 +82,21 @@ cdef inline inlined accumulate(
             if route == SEGMENTS_FROM_INDICES:
                 total = out[segment]
                 while k < end:
-                    total += values[k - first] * vector[index_at(indices, k)]
+                    index = index_at(indices, k)
+                    if index >= n_in:
+                        failed[0] = True
+                        return
+                    total += values[k - first] * (vector[index] * scale)
                     k += 1
                 out[segment] = total
             else:
-                weight = vector[segment]
+                weight = vector[segment] * scale
                 while k < end:
-                    out[index_at(indices, k)] += values[k - first] * weight
+                    index = index_at(indices, k)
+                    if index >= n_out:
+                        failed[0] = True
+                        return
+                    out[index] += values[k - first] * weight
                     k += 1
             if k == last:
                 break
@@ -82,16 +105,16 @@ cdef inline inlined accumulate(
 
 @cython.final
 cdef class Product(Job):
-    cdef Grid data
-    cdef Indices major, indices
-    cdef const double* vector
+    cdef Operands operands
+    cdef Indices indices
     cdef double[:, ::1] out
     cdef Route route
+    cdef bint failed
 
     cdef Py_ssize_t boundary(self, Py_ssize_t part) noexcept nogil:
         cdef Py_ssize_t entry = share(self.indices.length, part, self.n_parts)
         if self.route == SEGMENTS_FROM_INDICES:  # no two parts may share a sum
-            return index_at(self.major, segment_of(self.major, entry))
+            return index_at(self.operands.major, segment_of(self.operands.major, entry))
         return entry
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
@@ -99,32 +122,47 @@ cdef class Product(Job):
         if start == stop:
             return
         cdef double* out = &self.out[0 if self.route == SEGMENTS_FROM_INDICES else part, 0]
+        cdef Operands* operands = &self.operands
         cdef Indices indices = self.indices
         if is_packed(indices, False):
-            accumulate(
-                &self.data, self.major, packed(indices, False), self.vector, out,
-                start, stop, self.route,
-            )
+            indices = packed(indices, False)
+            accumulate(operands, indices, out, start, stop, self.route, &self.failed)
         else:
-            accumulate(
-                &self.data, self.major, indices, self.vector, out, start, stop, self.route
-            )
+            accumulate(operands, indices, out, start, stop, self.route, &self.failed)
 
 
-cdef multiply(
-    Route route, cnp.ndarray data, cnp.ndarray major, cnp.ndarray indices, vector,
-    Py_ssize_t length, n_threads, Py_ssize_t spare_bytes,
+def sparse_product(
+    cnp.ndarray data, vector, Py_ssize_t length, *, indptr, sources, targets,
+    double scale, Py_ssize_t spare_bytes, Py_ssize_t n_threads,
 ):
+    """`out[targets] += data * (vector[sources] * scale)`, or None for a bad index.
+
+    Where `sources` or `targets` is None, the segments of the checked `indptr` stand in.
+    To scatter, each part needs a result of its own; `spare_bytes` is the room for them.
+    """
     cdef Product job = Product.__new__(Product)
-    cdef cnp.ndarray doubles = np.require(vector, np.float64, ["C", "A"])
-    job.route = route
-    job.data = grid_of(data)
-    job.major = indices_of(major)
+    cdef cnp.ndarray doubles = cnp.PyArray_FROM_OTF(
+        vector, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
+    )
+    if targets is None:
+        job.route, major, indices = SEGMENTS_FROM_INDICES, indptr, sources
+    elif sources is None:
+        job.route, major, indices = INDICES_FROM_SEGMENTS, indptr, targets
+    else:
+        job.route, major, indices = INDICES_FROM_INDICES, sources, targets
+    if major is indptr and len(indptr) - 1 != (length if targets is None else len(doubles)):
+        raise ValueError("the vector does not fit the matrix")
+    job.operands.data = grid_of(data)
+    job.operands.major = indices_of(major)
+    job.operands.vector = <double*>cnp.PyArray_DATA(doubles)
+    job.operands.scale = scale
+    job.operands.n_in, job.operands.n_out = len(doubles), length
     job.indices = indices_of(indices)
-    job.vector = <double*>cnp.PyArray_DATA(doubles)
+    if job.indices.length and not length:
+        return None
     job.set_cost(48 * job.indices.length)
     cdef Py_ssize_t n_partials = 1
-    if route != SEGMENTS_FROM_INDICES:
+    if job.route != SEGMENTS_FROM_INDICES:
         n_partials = job.n_parts = max(1, min(
             job.n_parts, spare_bytes // max(1, 8 * length), <Py_ssize_t>MAX_SCATTER_PARTS
         ))
@@ -133,30 +171,6 @@ cdef multiply(
     out = np.zeros((n_partials, length))
     job.out = out
     run([job], n_threads)
+    if job.failed:
+        return None
     return out[0] if n_partials == 1 else np.add.reduce(out)
-
-
-def compressed_product(data, indptr, indices, vector, n_threads):
-    """`A @ vector` for the CSR matrix A."""
-    return multiply(
-        SEGMENTS_FROM_INDICES, data, indptr, indices, vector, len(indptr) - 1, n_threads, 0
-    )
-
-
-def compressed_transposed_product(
-    data, indptr, indices, vector, length, n_threads, spare_bytes=SPARE_BYTES
-):
-    """`A.T @ vector` for the CSR matrix A with `length` columns.
-
-    Each part needs a result of its own; `spare_bytes` is the room for them all.
-    """
-    return multiply(
-        INDICES_FROM_SEGMENTS, data, indptr, indices, vector, length, n_threads, spare_bytes
-    )
-
-
-def coordinate_transposed_product(data, rows, columns, vector, length, n_threads):
-    """`A.T @ vector` for the COO matrix A with `length` columns."""
-    return multiply(
-        INDICES_FROM_INDICES, data, rows, columns, vector, length, n_threads, SPARE_BYTES
-    )

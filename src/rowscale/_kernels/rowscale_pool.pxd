@@ -11,10 +11,10 @@ cdef class Check(Job):
     cdef bint failed
 
     cdef bint passes(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
-    cdef Py_ssize_t first_fault(self, n_threads) except -2
+    cdef Py_ssize_t first_fault(self, Py_ssize_t n_threads) except -2
 
 
-cpdef Py_ssize_t run(list jobs, n_threads) except -1
+cpdef Py_ssize_t run(list jobs, Py_ssize_t n_threads) except -1
 
 
 cdef inline Py_ssize_t share(

@@ -22,8 +22,6 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 import os
 
-from rowscale._threads import default_thread_count
-
 
 cdef extern from "<fenv.h>" nogil:
     ctypedef struct fenv_t:
@@ -73,7 +71,7 @@ cdef class Check(Job):
         ):
             self.failed = True
 
-    cdef Py_ssize_t first_fault(self, n_threads) except -2:
+    cdef Py_ssize_t first_fault(self, Py_ssize_t n_threads) except -2:
         """Run the check; return the position of the first bad item, or -1."""
         cdef Py_ssize_t start = 0, stop = self.length, middle
         run([self], n_threads)
@@ -225,7 +223,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=start_afresh)
 
 
-cpdef Py_ssize_t run(list jobs, n_threads) except -1:
+cpdef Py_ssize_t run(list jobs, Py_ssize_t n_threads) except -1:
     """Run every part of every job; return how many threads were asked to take part."""
     cdef Crew crew
     cdef Job job
@@ -237,9 +235,7 @@ cpdef Py_ssize_t run(list jobs, n_threads) except -1:
         cost += job.cost
         crew.n_steps = max(crew.n_steps, job.n_parts)
     crew.n_steps = max(crew.n_steps, min(crew.n_jobs, cost // part_bytes, 64))
-    crew.size = max(1, min(crew.n_steps, cost // thread_bytes))
-    if crew.size > 1:
-        crew.size = min(crew.size, n_threads or default_thread_count())
+    crew.size = max(1, min(crew.n_steps, cost // thread_bytes, n_threads))
     if crew.size > 1:
         crew.size = 1 if pool.in_use else 1 + hire(crew.size - 1)
     if crew.size > 1:

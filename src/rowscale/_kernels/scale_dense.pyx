@@ -41,8 +41,13 @@ cdef class DenseScaling(Scaling):
         whole.per_line = axis != ndim - 1  # a column is held as one line
         if ndim == 2:
             whole.n_lines = cnp.PyArray_DIM(source, 0)
+        n_factors = whole.n_lines if whole.per_line else whole.width
+        if cnp.PyArray_SIZE(factors) != n_factors:
+            raise ValueError("the factors do not fit the array")
         if offsets is not None:
-            whole.offsets = <const double*>self.packed(offsets)
+            if len(offsets) != (whole.width if whole.per_line else whole.n_lines):
+                raise ValueError("the offsets do not fit the array")
+            whole.offsets = <const double*>self.packed(offsets.astype(float, copy=False))
         if mask is not None:
             self.arrays.append(mask)
             whole.mask = grid_of(mask)

@@ -21,6 +21,7 @@ cdef struct Tile:
     const double* offsets  # along the other axis, or NULL
 
 cdef void scale_tile(const Tile* tile) noexcept nogil
+cpdef cnp.ndarray as_factors(cnp.ndarray vector)
 
 
 cdef class Scaling(Job):

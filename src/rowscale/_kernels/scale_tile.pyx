@@ -6,6 +6,8 @@ from libc.string cimport memcpy
 from rowscale._kernels.compiler cimport cloned, expect, inlined
 from rowscale._kernels.grid cimport STAGE, grid_of, holds, load, real_t, store
 
+import numpy as np
+
 cnp.import_array()
 
 cdef enum Operation:
@@ -27,6 +29,7 @@ cdef inline inlined scale_span(
     cdef real_t[16] result
     cdef real_t x, imaginary
     cdef factor_t factor
+    cdef double offset
     cdef int k, reals = 2 if operation == COMPLEX else 1
     source += start * source_step
     target += start * step
@@ -36,7 +39,11 @@ cdef inline inlined scale_span(
         if operation == REAL:
             result[k] = <real_t>(x * factor)
         elif operation == CENTRED:
-            result[k] = <real_t>((x - offsets[start + k if per_line else 0]) * factor)
+            offset = offsets[start + k if per_line else 0]
+            if real_t is longdouble:
+                if <double>x == offset:  # a double cannot hold a constant column's mean
+                    x = offset
+            result[k] = <real_t>((x - offset) * factor)
         else:
             # NumPy multiplies by factor + 0j; infinities and signed zeros show it.
             imaginary = source[k * source_step + 1]
@@ -192,27 +199,35 @@ cdef void scale_tile(const Tile* tile) noexcept nogil:
         line += piece.n_lines
 
 
+cpdef cnp.ndarray as_factors(cnp.ndarray vector):
+    """Packed C reals that give the same bits as NumPy's product with `vector`."""
+    cdef int kind = cnp.PyArray_TYPE(vector)
+    if cnp.NPY_FLOAT <= kind <= cnp.NPY_LONGDOUBLE and cnp.PyArray_ISCARRAY_RO(vector):
+        return vector
+    if not cnp.PyArray_ISNUMBER(vector) or cnp.PyArray_ISCOMPLEX(vector):
+        raise TypeError(f"no kernel takes factors of dtype {vector.dtype}")
+    return np.array(vector, np.promote_types(vector.dtype, np.float32))
+
+
 cdef class Scaling(Job):
     """A job that multiplies `source` by `factors` into `target`.
 
-    The caller has checked that the target is writable and of the result's dtype, and
-    that the factors are native C reals.
+    The caller has checked that the target is writable and of the result's shape and dtype.
     """
 
     cdef const void* packed(self, cnp.ndarray vector) except NULL:
-        """Aligned and contiguous values; a vector off the network may be neither."""
-        if not cnp.PyArray_ISCARRAY_RO(vector):
-            vector = vector.copy()
+        vector = as_factors(vector)
         self.arrays.append(vector)
         return cnp.PyArray_DATA(vector)
 
     cdef int bind(
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors
     ) except -1:
-        self.arrays = [source, target]  # alive as long as the pointers
+        factors = as_factors(factors)
+        self.arrays = [source, target, factors]  # alive as long as the pointers
         self.whole.source = grid_of(source)
         self.whole.target = grid_of(target)
-        self.whole.factors = <const char*>self.packed(factors)
+        self.whole.factors = cnp.PyArray_BYTES(factors)
         self.whole.factor_size = cnp.PyArray_ITEMSIZE(factors)
         self.whole.n_lines = 1
         self.set_cost(cnp.PyArray_NBYTES(target) * (1 if source is target else 2))

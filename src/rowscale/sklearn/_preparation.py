@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from rowscale._api import rescale_data, scale_rows
-from rowscale._call import Call
-from rowscale._containers import dense, sparse_centering
-from rowscale._containers.sparse_structure import Structure
+from rowscale._operands import read_operand
+from rowscale._operands.dense import centering_jobs, column_means
+from rowscale._scaling import rescale_data, scale_rows
+from rowscale._threads import read_threads
 from rowscale._validation import result_dtype
+from rowscale._weights import HostVector
+from rowscale._writes import Writes
 from rowscale.sklearn._solver_input import for_solver, rescaled_operator
 
 
@@ -122,40 +124,37 @@ def _prepared(
     order: Any,
 ) -> tuple[Any, ...] | None:
     """What `_preprocess_data` returns, or None, with nothing written, for bad values."""
-    call = Call(False, None, None)
+    threads, writes = read_threads(None), Writes()
     is_sparse = scipy.sparse.issparse(X)
     dtype = weights.dtype
     copy = copy or X.dtype != dtype
     y = np.array(y, dtype)
+    vector = HostVector(np.asarray(weights), threads)
     try:
-        total = dense.add_up(weights, call)
         if not copy and not is_sparse:
-            call.claim("X", X, X)
-            call.commit()  # no jobs yet: this only refuses a view that overlaps itself
-        roots = dense.take_roots(weights, call) if rescale else None
-        if is_sparse:
-            X_sums = sparse_centering.column_sums(Structure("X", X, call), weights)
-        else:
-            X_sums = dense.column_sums(X, weights, None)
+            writes.claim("X", X, X)
+            writes.commit(threads.most)  # no jobs yet: only refuses a view that overlaps itself
+        X_means = read_operand("X", X, threads).means(vector)
+        roots = vector.roots().values if rescale else None
     except ValueError:
         return None
-    y_sums = dense.column_sums(y, weights, None)
-    # Finite sums show that the data is finite, which saves check_array's pass.
-    if not (np.isfinite(X_sums).all() and np.isfinite(y_sums).all()):
+    y_means = column_means(y, vector)
+    # Finite means show that the data is finite, which saves check_array's pass.
+    if not (np.isfinite(X_means).all() and np.isfinite(y_means).all()):
         return None
-    X_offset = X_sums / total if fit_intercept else np.zeros_like(X_sums)
-    y_offset = y_sums / total if fit_intercept else np.zeros_like(y_sums)
+    X_offset = X_means if fit_intercept else np.zeros_like(X_means)
+    y_offset = y_means if fit_intercept else np.zeros_like(y_means)
 
     factors = np.ones_like(weights) if roots is None else roots
-    dense.add_centering(y, y, y_offset, factors, call)
+    writes.jobs += centering_jobs(y, y, factors, y_offset)
     if not is_sparse:
         X_out = np.empty_like(X, dtype, order=order, subok=False) if copy else np.asarray(X)
-        dense.add_centering(X, X_out, X_offset, factors, call)
+        writes.jobs += centering_jobs(X, X_out, factors, X_offset)
     elif rescale:
         X_out = for_solver(scale_rows(X, factors), factors)
     else:
         X_out = scale_rows(X, factors) if copy else X
-    call.commit()
+    writes.commit(threads.most)
     y_offset = y_offset.astype(dtype)
     return (
         X_out,

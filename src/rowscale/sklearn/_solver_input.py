@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 import sklearn
 
-from rowscale._containers.sparse_centering import CenteredOperator
+from rowscale._operands.sparse_operator import CenteredOperator
 
 _LARGE = 200_000  # entries; below this, SciPy's products have less overhead
 
@@ -33,5 +33,5 @@ def rescaled_operator(
 ) -> Any:
     """Ridge spends most of a sparse fit applying this operator; ours uses threads."""
     if scipy.sparse.issparse(X) and X.nnz >= _LARGE:
-        return CenteredOperator(X, X_offset, sample_weight_sqrt, None)
+        return CenteredOperator(X, X_offset, sample_weight_sqrt)
     return original(X, X_offset, sample_weight_sqrt)

@@ -1,31 +1,37 @@
-"""The public functions. Each checks everything, and only then commits its writes."""
+"""The functions that scale. Each checks everything, and only then commits its writes."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, overload
 
-from rowscale._arguments import Operand, read_factors, read_weighted
-from rowscale._call import Call
-from rowscale._kernels.shortcut import rescale_plain, scale_plain
+from rowscale._arguments import deferred, guard_from_out, read_rows, read_targets, read_vector
+from rowscale._operands import Operand
+from rowscale._threads import read_threads
+from rowscale._types import Converted, Data, SparseLike, Targets
+from rowscale._weights import Vector
+from rowscale._writes import Writes
+
+if TYPE_CHECKING:
+    from rowscale._operands.sparse_operator import CenteredOperator
 
 
-class CenteredData(NamedTuple):
+class CenteredData(NamedTuple, Generic[Data, Targets]):
     """What `center_and_rescale` returns."""
 
-    X: Any
-    y: Any
+    X: Data
+    y: Targets
     X_offset: Any
     y_offset: Any
     sample_weight_sqrt: Any
 
 
 def rescale_data(
-    X: Any,
-    y: Any,
+    X: Data | Converted,
+    y: Targets | Converted,
     sample_weight: Any,
     inplace: bool = False,
     *,
     out: tuple[Any, Any] | None = None,
     n_threads: int | None = None,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Data, Targets, Any]:
     """Multiply each row of X and y by the square root of its weight.
 
     Ordinary least squares on the result is weighted least squares on the input. To fit
@@ -69,25 +75,27 @@ def rescale_data(
     >>> y
     array([2., 3.])
     """
-    if n_threads is None and (result := rescale_plain(X, y, sample_weight, inplace, out)):
-        return result
-    call = Call(inplace, out, n_threads)
-    X, y, home, weights = read_weighted(X, y, sample_weight, out, call)
-    roots = home.take_roots(weights, call)
-    X_roots = X.adopt(roots)
-    result = X.scale(X_roots, 0), y and y.scale(y.adopt(roots), 0), X_roots
-    call.commit()
-    return result
+    writes = Writes(inplace, out)
+    operands, targets, weights = _read_weighted((X, y), sample_weight, out, writes, n_threads)
+    design, roots = operands[0], weights.roots()
+    X_roots = design.place(roots)
+    X_result = design.transform(X_roots, 0, into=targets[0], writes=writes)
+    y_result: Any = None
+    if y is not None:
+        response = operands[1]
+        y_result = response.transform(response.place(roots), 0, into=targets[1], writes=writes)
+    writes.commit(design.threads.most)
+    return X_result, y_result, X_roots
 
 
 def scale_rows(
-    X: Any,
+    X: Data | Converted,
     factors: Any,
     *,
     inplace: bool = False,
     out: Any = None,
     n_threads: int | None = None,
-) -> Any:
+) -> Data:
     """Multiply each row of X by its factor.
 
     Parameters
@@ -111,17 +119,17 @@ def scale_rows(
     array([[0.25, 0.75],
            [0.  , 1.  ]])
     """
-    return _scale(X, factors, 0, inplace, out, n_threads)
+    return _scale(X, factors, 0, inplace=inplace, out=out, n_threads=n_threads)
 
 
 def scale_columns(
-    X: Any,
+    X: Data | Converted,
     factors: Any,
     *,
     inplace: bool = False,
     out: Any = None,
     n_threads: int | None = None,
-) -> Any:
+) -> Data:
     """Multiply each column of X by its factor.
 
     Parameters
@@ -145,9 +153,19 @@ def scale_columns(
     array([[10., -2.],
            [30., -4.]])
     """
-    return _scale(X, factors, 1, inplace, out, n_threads)
+    return _scale(X, factors, 1, inplace=inplace, out=out, n_threads=n_threads)
 
 
+@overload
+def center_and_rescale(
+    X: SparseLike, y: Targets | Converted | SparseLike, sample_weight: Any,
+    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., n_threads: int | None = ...,
+) -> CenteredData["CenteredOperator", Targets]: ...  # fmt: skip
+@overload
+def center_and_rescale(
+    X: Data | Converted, y: Targets | Converted | SparseLike, sample_weight: Any,
+    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., n_threads: int | None = ...,
+) -> CenteredData[Data, Targets]: ...  # fmt: skip
 def center_and_rescale(
     X: Any,
     y: Any,
@@ -156,7 +174,7 @@ def center_and_rescale(
     *,
     out: tuple[Any, Any] | None = None,
     n_threads: int | None = None,
-) -> CenteredData:
+) -> CenteredData[Any, Any]:
     """Subtract the weighted column means from X and y, then rescale their rows.
 
     Least squares without an intercept on the result gives the weighted coefficients,
@@ -172,7 +190,7 @@ def center_and_rescale(
     CenteredData
         The named tuple ``(X, y, X_offset, y_offset, sample_weight_sqrt)``. The offsets
         are the means, in double precision. For sparse X, which centring would fill,
-        ``X`` is a `scipy.sparse.linalg.LinearOperator` that subtracts them implicitly
+        ``X`` is a `CenteredOperator`, a linear operator that subtracts them implicitly
         from its attribute ``matrix``, the rescaled X. A sparse y comes back dense.
 
     Examples
@@ -183,27 +201,50 @@ def center_and_rescale(
     >>> print(f"{coef[0]:.4f} {data.y_offset - data.X_offset @ coef:.4f}")
     2.1429 0.6190
     """
-    call = Call(inplace, out, n_threads)
-    X, y, home, weights = read_weighted(X, y, sample_weight, out, call)
-    roots = home.take_roots(weights, call)
-    total = home.add_up(weights, call)
-    X_roots = X.adopt(roots)
-    X, X_offset = X.center(weights, X_roots, total)
-    y, y_offset = y.center(weights, y.adopt(roots), total) if y else (None, None)
-    call.commit()
-    return CenteredData(X, y, X_offset, y_offset, X_roots)
+    writes = Writes(inplace, out)
+    operands, targets, weights = _read_weighted((X, y), sample_weight, out, writes, n_threads)
+    design = operands[0]
+    # Solvers take an operator for X, but need the values of y.
+    response, y_target = (None, None) if y is None else operands[1].filled(targets[1])
+    X_offset, y_offset = design.means(weights), response and response.means(weights)
+    roots = weights.roots()  # only now, since the means may need as much room
+    X_roots = design.place(roots)
+    X_result = design.transform(X_roots, 0, offsets=X_offset, into=targets[0], writes=writes)
+    y_result = response and response.transform(
+        response.place(roots), 0, offsets=y_offset, into=y_target, writes=writes
+    )
+    writes.commit(design.threads.most)
+    return CenteredData(X_result, y_result, X_offset, y_offset, X_roots)
+
+
+def _read_weighted(
+    data: tuple[Any, Any], sample_weight: Any, out: Any, writes: Writes, n_threads: int | None
+) -> tuple[list[Operand], Any, Vector]:
+    """The operands, the target of each (None for a copy), and the weights."""
+    X, y = data
+    operands = read_rows(X, y, read_threads(n_threads))
+    given = 1.0 if sample_weight is None else sample_weight
+    weights = read_vector("sample_weight", given, operands, 0)
+    if writes.inplace:
+        return operands, data, weights
+    if out is None:
+        return deferred(operands, weights), (None, None), weights
+    guard_from_out(
+        "sample_weight", weights, zip(data, read_targets(out, y), strict=True), writes
+    )
+    return operands, out, weights
 
 
 def _scale(
-    X: Any, factors: Any, axis: int, inplace: bool, out: Any, n_threads: int | None
+    X: Any, factors: Any, axis: int, *, inplace: bool, out: Any, n_threads: int | None
 ) -> Any:
-    if (
-        n_threads is None
-        and (result := scale_plain(X, factors, axis, inplace, out)) is not None
-    ):
-        return result
-    call = Call(inplace, out, n_threads)
-    X = Operand("X", X, out, call)
-    result = X.scale(read_factors(factors, X, axis, call), axis)
-    call.commit()
+    writes = Writes(inplace, out)
+    operands = read_rows(X, None, read_threads(n_threads))
+    vector = read_vector("factors", factors, operands, axis)
+    if out is not None:
+        guard_from_out("factors", vector, [(X, out)], writes)
+    (design,) = operands if inplace or out is not None else deferred(operands, vector)
+    into = X if inplace else out
+    result = design.transform(design.place(vector), axis, into=into, writes=writes)
+    writes.commit(design.threads.most)
     return result

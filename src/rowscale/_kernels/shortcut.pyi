@@ -1,6 +1,0 @@
-from typing import Any
-
-def rescale_plain(
-    X: Any, y: Any, weights: Any, inplace: bool, out: Any
-) -> tuple[Any, Any, Any] | None: ...
-def scale_plain(X: Any, factors: Any, axis: int, inplace: bool, out: Any) -> Any: ...

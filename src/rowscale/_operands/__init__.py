@@ -1,0 +1,78 @@
+"""One `Operand` class for each kind of input, loaded when such input first arrives."""
+
+import sys
+from array import array
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from rowscale._operands.base import Operand, unwrapped
+from rowscale._operands.dense import Dense
+from rowscale._threads import Threads
+
+__all__ = ["Dense", "Operand", "find_operand", "read_operand"]
+
+_DENSE = np.ndarray, list, tuple, range, memoryview, array, np.generic, Number
+_classes: dict[type, type[Operand]] = {}
+
+
+def read_operand(name: str, value: Any, threads: Threads) -> Operand:
+    """X or y in its container."""
+    known = _classes.get(type(value))
+    operand = known(name, value, threads) if known else find_operand(name, value, threads)
+    if operand is None:
+        kind = type(value)
+        raise TypeError(
+            f"{name} has the unsupported type {kind.__module__}.{kind.__name__}; pass a "
+            "NumPy, SciPy, Dask or Array API array, or an eager pandas or polars frame"
+        )
+    if not 0 < len(operand.shape) < 3:
+        raise ValueError(f"{name} must be 1-D or 2-D, but has {len(operand.shape)} dimensions")
+    return operand
+
+
+def find_operand(name: str, value: Any, threads: Threads) -> Operand | None:
+    if known := _classes.get(type(value)):
+        return known(name, value, threads)
+    if (inner := unwrapped(value)) is not value:
+        return find_operand(name, inner, threads)
+    if known := _class_for(type(value)):
+        _classes[type(value)] = known
+        return known(name, value, threads)
+    # Not remembered: one class of JAX tracer stands for many kinds of value.
+    if hasattr(value, "__array_namespace__"):
+        from rowscale._operands.array_api import DeviceArray
+
+        return DeviceArray(name, value, threads)
+    return None
+
+
+def _class_for(kind: type) -> type[Operand] | None:
+    def is_from(library: str, *names: str) -> bool:
+        # A library that is not imported yet cannot have made the value.
+        return any(issubclass(kind, getattr(sys.modules.get(library), x, ())) for x in names)
+
+    if issubclass(kind, _DENSE):
+        return Dense
+    if is_from("scipy.sparse", "sparray", "spmatrix"):
+        from rowscale._operands.sparse import Sparse
+
+        return Sparse
+    if is_from("pandas", "DataFrame", "Series"):
+        from rowscale._operands.pandas import PandasFrame
+
+        return PandasFrame
+    if is_from("polars", "DataFrame", "Series"):
+        from rowscale._operands.polars import PolarsFrame
+
+        return PolarsFrame
+    if is_from("dask.array", "Array"):
+        from rowscale._operands.dask import DaskArray
+
+        return DaskArray
+    if is_from("torch", "Tensor") or is_from("cupy", "ndarray"):
+        from rowscale._operands.array_api import DeviceArray
+
+        return DeviceArray
+    return None

@@ -1,0 +1,207 @@
+"""PyTorch, JAX, CuPy and other Array API arrays, computed by their own library."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from rowscale._operands import devices
+from rowscale._operands.base import Operand, unwrapped
+from rowscale._operands.dense import Dense
+from rowscale._threads import Threads
+from rowscale._validation import Array, check_real, result_dtype
+from rowscale._weights import HostVector, Vector, refuse_weight, refuse_zero_sum
+from rowscale._writes import Writes
+
+_WHOLE = slice(None)
+
+
+class DeviceArray(Operand):
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        devices.check_dense(name, value)
+        super().__init__(name, value, threads)
+        self.xp = compat.array_namespace(value)
+
+    @cached_property
+    def widest(self) -> Any:
+        return _widest_float(self.value)
+
+    @cached_property
+    def dtype(self) -> Any:
+        """Of the result."""
+        is_float = self.xp.isdtype(self.value.dtype, ("real floating", "complex floating"))
+        return self.value.dtype if is_float else self.widest
+
+    def transform(
+        self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        xp, value, dtype = self.xp, self.value, self.dtype
+        wide = xp.result_type(dtype, factors.dtype) if offsets is None else offsets.dtype
+        is_tracked = devices.needs_gradient(value, factors)
+        if axis == 0 and value.ndim == 2:
+            factors = factors[:, None]
+
+        def rows(part: slice) -> Any:
+            # Autograd keeps what it multiplies, so that must not be written over.
+            x = xp.astype(_take(value, part), wide, copy=is_tracked and into is not None)
+            x = x if offsets is None else x - offsets
+            return xp.astype(x * (factors if axis else _take(factors, part)), dtype, copy=False)
+
+        is_one_step = offsets is None and wide == value.dtype
+        parts = self.parts(factors)
+        with devices.computing_on(value):
+            if into is not None:
+                self._claim(unwrapped(into), writes, is_tracked)
+            elif is_one_step or len(parts) == 1:
+                return rows(_WHOLE)
+            else:
+                into = xp.empty_like(value, dtype=dtype)
+
+        def write() -> None:
+            with devices.computing_on(value):
+                if into is value and is_one_step:
+                    value.__imul__(factors)
+                    return
+                for part in parts:
+                    into[part, ...] = rows(part)
+
+        writes.steps.append(write)
+        return into
+
+    def means(self, weights: Vector) -> Any:
+        xp, value = self.xp, self.value
+        wide = xp.result_type(self.dtype, self.widest)
+        with devices.computing_on(value):
+            shares = self.place(weights.shares())
+            heaviest = xp.take(value, xp.argmax(shares, axis=0, keepdims=True), axis=0)
+            mean = xp.astype(heaviest[0, ...], wide)
+            mean = xp.where(xp.isfinite(mean), mean, xp.zeros_like(mean))
+            shares = xp.astype(shares if value.ndim == 1 else shares[:, None], wide)
+            # Without float64, a second pass takes back the first one's rounding.
+            for _ in range(1 if xp.finfo(wide).bits >= 64 else 2):
+                mean = mean + sum(
+                    xp.sum(
+                        (xp.astype(_take(value, part), wide, copy=False) - mean)
+                        * _take(shares, part),
+                        axis=0,
+                    )
+                    for part in self.parts(shares)
+                )
+        return mean
+
+    def as_vector(self, beside: Sequence[Operand]) -> Vector:
+        xp, value = self.xp, self.value
+        check_real(self.name, value.dtype, not xp.isdtype(value.dtype, "complex floating"))
+        kin = [isinstance(x, DeviceArray) and x.xp is xp for x in beside]
+        if not (
+            devices.is_traced(value)
+            or (any(kin) and devices.needs_gradient(value))
+            or (all(kin) and not devices.flushes_subnormals(value))
+        ):
+            return Dense(self.name, devices.to_numpy(value), self.threads).as_vector(beside)
+        dtype = value.dtype if value.dtype in (xp.float32, xp.float64) else self.widest
+        with devices.computing_on(value):  # a copy, since it may be a column of the target
+            return DeviceVector(xp.astype(value, dtype, copy=True), self.threads)
+
+    def place(self, vector: Vector) -> Any:
+        xp, device, values = self.xp, devices.device_of(self.value), vector.values
+        with devices.computing_on(self.value):
+            if isinstance(vector, DeviceVector) and vector.xp is xp:
+                if device is None or devices.device_of(values) in (device, None):
+                    return values
+                is_wide = values.dtype == xp.float64
+                narrowed = xp.astype(values, self.widest, copy=False) if is_wide else values
+                return compat.to_device(narrowed, device)
+            values = vector.packed()
+            is_single = values.dtype == np.float32 or self.widest == xp.float32
+            with np.errstate(over="ignore"):
+                values = np.array(values, np.float32 if is_single else np.float64)
+            return xp.asarray(values, device=device)
+
+    def parts(self, vector: Any) -> list[slice]:
+        """Slices of rows that keep the temporaries small beside the data."""
+        n, most = self.shape[0], 64 if compat.is_writeable_array(self.value) else 1
+        count = min(prod(self.shape) >> 16, n, most)
+        if count < 2 or devices.needs_gradient(self.value, vector):
+            return [_WHOLE]  # each slice would cost a gradient the size of the data
+        return [slice(n * k // count, n * (k + 1) // count) for k in range(count)]
+
+    def _claim(self, target: Any, writes: Writes, is_tracked: bool) -> None:
+        name, value = self.name, self.value
+        if not compat.is_writeable_array(value):
+            writes.refuse(name, "an immutable array")
+        kind = sys.modules["torch"].Tensor if compat.is_torch_array(value) else type(value)
+        writes.check_target(name, target, kind=kind, shape=self.shape, dtype=self.dtype)
+        devices.check_dense(writes.target_name(name), target)
+        if compat.device(target) != compat.device(value):
+            raise ValueError(f"out for {name} is not on the same device as {name}")
+        devices.check_writable(writes.target_name(name), target, is_tracked)
+        writes.claim(name, devices.footprint_of(value), devices.footprint_of(target))
+
+
+class DeviceVector(Vector):
+    def __init__(self, values: Any, threads: Threads) -> None:
+        super().__init__(values, threads)
+        self.xp = compat.array_namespace(values)
+        self.is_deferred = devices.is_traced(values)
+
+    def to_host(self) -> HostVector:
+        if self.is_deferred:
+            raise TypeError(
+                "weights or factors that JAX is tracing have no values, so the data must be "
+                "a JAX or a plain NumPy array, and cannot be written to in place or through out"
+            )
+        return HostVector(devices.to_numpy(self.values), self.threads)
+
+    def repeated(self, length: int) -> Vector:
+        return self._derived(lambda: self.xp.broadcast_to(self.values, (length,)))
+
+    def roots(self) -> Vector:
+        return self._derived(lambda: self.xp.sqrt(self._checked))
+
+    def shares(self) -> Vector:
+        def compute() -> Any:
+            xp, weights = self.xp, self.xp.astype(self._checked, _widest_float(self.values))
+            if not weights.shape[0] or devices.is_false(xp.max(weights) > 0):
+                refuse_zero_sum()
+            root = xp.sqrt(xp.max(weights))  # the largest weight's reciprocal may underflow
+            weights = weights / root / root
+            return weights / xp.sum(weights)
+
+        return self._derived(compute)
+
+    def defer(self, data: Array) -> Any:
+        if np.ma.is_masked(data):
+            self.to_host()
+        # JAX would wrap large integers around, where floats only round.
+        dtype = result_dtype(data.dtype).newbyteorder("=")
+        return self.xp.asarray(np.asarray(data, dtype))
+
+    @cached_property
+    def _checked(self) -> Any:
+        xp, weights = self.xp, self.values
+        if weights.shape[0] and devices.is_false(
+            (xp.min(weights) >= 0) & (xp.max(weights) < xp.inf)
+        ):
+            position = int(xp.nonzero(~(xp.isfinite(weights) & (weights >= 0)))[0][0])
+            refuse_weight(position, weights[position])
+        return weights
+
+    def _derived(self, compute: Callable[[], Any]) -> Vector:
+        with devices.computing_on(self.values):
+            return DeviceVector(compute(), self.threads)
+
+
+def _widest_float(like: Any) -> Any:
+    xp = compat.array_namespace(like)
+    info = xp.__array_namespace_info__()
+    floats = info.dtypes(device=devices.device_of(like), kind="real floating")
+    return xp.float64 if "float64" in floats else xp.float32
+
+
+def _take(array: Any, part: slice) -> Any:
+    return array if part is _WHOLE else array[part, ...]

@@ -1,0 +1,57 @@
+"""The interface that every container has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from rowscale._threads import Threads
+from rowscale._weights import Vector
+from rowscale._writes import Writes
+
+
+class Operand(ABC):
+    """An argument in its container. A 1-D one is a column; `name` is for messages."""
+
+    index: Any = None  # the labels of the rows
+    columns: Any = None  # and of the columns
+
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        self.name = name
+        self.value = value
+        self.threads = threads
+        self.shape: tuple[int, ...] = tuple(value.shape)
+
+    @abstractmethod
+    def transform(
+        self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        """`(value - offsets) * factors`, a copy if `into` is None. Only this writes.
+
+        It checks, queues its writes and returns the result, which is whole once they are
+        committed. `factors` come from `place`, and `offsets` from `means`.
+        """
+
+    @abstractmethod
+    def means(self, weights: Vector) -> Any:
+        """The weighted column means; that of a constant column is exact."""
+
+    @abstractmethod
+    def as_vector(self, beside: Sequence["Operand"]) -> Vector:
+        """The value as weights or factors, of any shape, for the operands `beside` it."""
+
+    def place(self, vector: Vector) -> Any:
+        """The vector's values, where this operand computes."""
+        return vector.packed()
+
+    def filled(self, into: Any) -> tuple["Operand", Any]:
+        """An operand and its target, such that centring gives an array, not an operator."""
+        return self, into
+
+    def labels_as_row(self, expected: Any) -> Any:
+        """For a single row of factors, the labels that must be the `expected` ones."""
+        return None
+
+
+def unwrapped(value: Any) -> Any:
+    """What a proxy stands for. One class, such as formulaic's, may wrap many kinds."""
+    return value if value.__class__ is type(value) else getattr(value, "__wrapped__", value)

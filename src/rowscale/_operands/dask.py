@@ -1,0 +1,181 @@
+"""Dask arrays: a lazy map of the in-memory operands over the chunks."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import isnan
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rowscale._operands import Dense, Operand, find_operand, read_operand
+from rowscale._operands.dense import column_means
+from rowscale._threads import Threads, read_threads
+from rowscale._validation import Array, check_numeric, check_real, is_foreign, result_dtype
+from rowscale._weights import HostVector, UniformVector, Vector
+from rowscale._writes import Writes
+
+
+class DaskArray(Operand):
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        value = value.astype(np.float64) if is_foreign(value.dtype) else value
+        check_numeric(name, value.dtype)
+        if any(isnan(length) for length in value.shape):
+            raise ValueError(
+                f"{name} has unknown chunk sizes, so its rows cannot be matched with "
+                f"others; call {name}.compute_chunk_sizes() first"
+            )
+        super().__init__(name, value, threads)
+        self.axes = "ij"[: value.ndim]
+
+    def transform(
+        self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        if into is not None:  # a persisted chunk would be scaled again at each compute()
+            writes.refuse(self.name, "a Dask array")
+        value, axes = self.value, self.axes
+        meta = da.utils.meta_from_array(value, dtype=result_dtype(value.dtype))
+        read_operand(f"a chunk of {self.name}", meta, self.threads)
+        is_lone = axis == value.ndim  # the one factor of a 1-D array's one column
+        return da.blockwise(
+            partial(_transform_chunk, self.name, axis, self.threads.requested),
+            *(axes, value, axes),
+            *(factors.rechunk(1 if is_lone else (value.chunks[axis],)), (axes + "k")[axis]),
+            *(offsets, None if offsets is None else axes[1:]),
+            concatenate=is_lone or None,
+            align_arrays=False,
+            meta=meta,
+        )
+
+    def means(self, weights: Vector) -> Any:
+        value, axes = self.value, self.axes
+        _check_dense(self.name, da.utils.meta_from_array(value))
+        if isinstance(weights, HostVector):
+            weights.for_means()  # checks them at once
+        meta = np.empty((0,) * value.ndim, np.result_type(value.dtype.kind == "c" and 0j, 0.0))
+        rows = self.place(weights).rechunk(value.chunks[:1])
+        summaries = da.blockwise(
+            partial(_summarise_chunk, self.name, self.threads.requested),
+            *(axes, value, axes, rows, "i", _starts(rows), "i"),
+            adjust_chunks={"i": 3},
+            align_arrays=False,
+            meta=meta,
+        )
+        return da.blockwise(
+            _merge_means, axes[1:], summaries, axes, concatenate=True, meta=meta.sum(axis=0)
+        )
+
+    def as_vector(self, beside: Sequence[Operand]) -> Vector:
+        value = self.value
+        check_real(self.name, value.dtype, value.dtype.kind != "c")
+        meta = np.empty((0,) * value.ndim, value.dtype)
+        vector = LazyVector(value.map_blocks(_vector_chunk, self.name, meta=meta), self.threads)
+        return vector if any(isinstance(x, DaskArray) for x in beside) else vector.to_host()
+
+    def place(self, vector: Vector) -> Any:
+        if isinstance(vector, LazyVector):
+            return vector.values
+        values = vector.to_host().values
+        chunks = self.value.chunks[:1] if values.shape == self.shape[:1] else -1
+        if isinstance(vector, UniformVector) and len(values):
+            return da.full(values.shape, values[0], dtype=values.dtype, chunks=chunks)
+        return da.from_array(values, chunks=chunks)
+
+
+class LazyVector(Vector):
+    is_deferred = True
+
+    def to_host(self) -> HostVector:
+        return HostVector(np.asarray(self.values.compute()), self.threads)
+
+    def repeated(self, length: int) -> Vector:
+        return LazyVector(da.broadcast_to(self.values, (length,), chunks="auto"), self.threads)
+
+    def roots(self) -> Vector:
+        weights = self.values
+        roots = da.blockwise(
+            partial(_root_chunk, self.threads.requested),
+            *("i", weights, "i", _starts(weights), "i"),
+            adjust_chunks={"i": weights.chunks[0]},
+            align_arrays=False,
+            meta=np.empty(0, np.float32 if weights.dtype.char == "f" else np.float64),
+        )
+        return LazyVector(roots, self.threads)
+
+    def defer(self, data: Array) -> Any:
+        return da.from_array(data, chunks=(self.values.chunks[0], -1)[: data.ndim])
+
+
+def _starts(vector: Any) -> Any:
+    return da.from_array(np.cumsum((0, *vector.chunks[0][:-1])), chunks=1)
+
+
+def _weights_chunk(weights: Array, start: Array, threads: Threads) -> HostVector:
+    vector = HostVector(weights, threads)
+    vector.first_position = int(start[0])
+    return vector
+
+
+def _vector_chunk(chunk: Any, name: str) -> Array:
+    threads = read_threads(None)
+    source = find_operand(name, chunk, threads) or Dense(name, chunk, threads)
+    return source.as_vector([Dense(name, (), threads)]).values
+
+
+def _root_chunk(n_threads: int | None, weights: Array, start: Array) -> Array:
+    return _weights_chunk(weights, start, read_threads(n_threads)).roots().values
+
+
+def _transform_chunk(
+    name: str, axis: int, n_threads: int | None, chunk: Any, factors: Array, offsets: Any
+) -> Any:
+    threads, writes = read_threads(n_threads), Writes()
+    source = read_operand(name, chunk, threads)
+    _check_length(source, axis, factors)
+    placed = source.place(HostVector(factors, threads))
+    result = source.transform(placed, axis, offsets=offsets, into=None, writes=writes)
+    writes.commit(threads.most)
+    return result
+
+
+def _summarise_chunk(
+    name: str, n_threads: int | None, chunk: Any, weights: Array, start: Array
+) -> Array:
+    """Three rows: the means, and the sum and the scale of the weights for each column."""
+    _check_dense(name, chunk)
+    source = Dense(name, chunk, read_threads(n_threads))
+    _check_length(source, 0, weights)
+    vector = _weights_chunk(weights, start, source.threads)
+    means = column_means(np.asarray(source.value), vector) if len(weights) else 0
+    rows = means, vector.survey.total, vector.survey.scale
+    return np.stack(np.broadcast_arrays(*rows, np.empty(source.shape[1:] or 1))[:3]).reshape(
+        3, *source.shape[1:]
+    )
+
+
+def _merge_means(summaries: Array) -> Any:
+    if not summaries.size:
+        return summaries.sum(axis=0)
+    totals, scales = (
+        summaries[k::3].reshape(len(summaries) // 3, -1)[:, 0].real for k in (1, 2)
+    )
+    scales = np.where(totals > 0, scales, np.inf)
+    weights = totals * (scales.min() / scales) if totals.any() else totals
+    threads = read_threads(1)
+    return Dense("X", summaries[::3], threads).means(HostVector(weights, threads))
+
+
+def _check_length(chunk: Operand, axis: int, vector: Array) -> None:
+    if vector.shape != (*chunk.shape, 1)[axis : axis + 1]:
+        raise ValueError(
+            f"a chunk of shape {chunk.shape} met a vector of shape {vector.shape}; "
+            "the chunk sizes that the Dask arrays declare are wrong"
+        )
+
+
+def _check_dense(name: str, chunk: Any) -> None:
+    if not isinstance(chunk, np.ndarray) or np.ma.is_masked(chunk):
+        raise TypeError(
+            f"{name} has {type(chunk).__name__} chunks, but centring needs dense chunks "
+            "with no masked values; use rescale_data with a column of ones instead"
+        )

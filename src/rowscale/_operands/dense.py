@@ -1,0 +1,107 @@
+"""NumPy arrays, their subclasses, and lists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rowscale._kernels.grid import is_plain
+from rowscale._kernels.reduce_dense import dense_column_means
+from rowscale._kernels.rowscale_pool import Job
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._operands.base import Operand, unwrapped
+from rowscale._threads import Threads
+from rowscale._validation import Array, as_numbers, check_real, refuse_missing, result_dtype
+from rowscale._weights import HostVector, Vector
+from rowscale._writes import Writes
+
+
+class Dense(Operand):
+    value: Array
+    mask: Array | None = None
+    is_plain = True  # and so of the result's class and dtype
+
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        if not is_plain(value):
+            value = as_numbers(name, value)
+            self.mask, self.is_plain = _mask_of(value), False
+        # Not through the base class: that call would be a tenth of a tiny rescaling.
+        self.name, self.value = name, value
+        self.threads, self.shape = threads, value.shape
+
+    def transform(
+        self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        value = self.value
+        if into is None:
+            into = target = self._empty_result()
+        else:
+            target = value if into is value and self.is_plain else self.checked(into, writes)
+            writes.claim(self.name, value, target)
+            factors = writes.preserved(factors)
+        if offsets is None:
+            writes.jobs.append(DenseScaling(value, target, factors, axis, None, self.mask))
+        else:
+            writes.jobs += centering_jobs(value, target, factors, np.atleast_1d(offsets))
+        return into
+
+    def means(self, weights: Vector) -> Any:
+        if self.mask is not None:
+            raise ValueError(
+                f"{self.name} has masked values, so its columns have no common weighted "
+                "mean; fill them in or drop those rows"
+            )
+        means = column_means(np.asarray(self.value), weights.for_means())
+        return means[0] if len(self.shape) == 1 else means
+
+    def as_vector(self, beside: Sequence[Operand]) -> Vector:
+        check_real(self.name, self.value.dtype, self.value.dtype.kind != "c")
+        if self.mask is not None:
+            refuse_missing(self.name, self.mask)
+        return HostVector(np.asarray(self.value), self.threads)
+
+    def _empty_result(self) -> Array:
+        value = self.value
+        if self.is_plain:
+            return np.empty_like(value)
+        # A subclass that stands for part of something else copies to a plain array.
+        keeps_class = type(value[:0].copy()) is type(value)
+        return np.empty_like(value, result_dtype(value.dtype), subok=keeps_class)
+
+    def checked(self, into: Any, writes: Writes) -> Array:
+        target, dtype = unwrapped(into), result_dtype(self.value.dtype)
+        writes.check_target(self.name, target, kind=np.ndarray, shape=self.shape, dtype=dtype)
+        if target is not self.value and not _are_equal(self.mask, _mask_of(target)):
+            raise ValueError(f"out for {self.name} must have the same mask as {self.name}")
+        return target
+
+
+def column_means(values: Array, weights: HostVector) -> Array:
+    columns = values[:, None] if values.ndim == 1 else values
+    arguments = weights.values, weights.survey, weights.threads.most
+    return from_reals([dense_column_means(part, *arguments) for part in reals(columns)])
+
+
+def centering_jobs(source: Array, target: Array, roots: Array, offsets: Array) -> list[Job]:
+    parts = zip(reals(source), reals(target), reals(offsets), strict=False)
+    return [DenseScaling(x, out, roots, 0, means) for x, out, means in parts]
+
+
+def reals(array: Array) -> tuple[Array, ...]:
+    return (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+
+
+def from_reals(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).view(np.complex128)[:, 0]
+
+
+def _mask_of(value: Array) -> Array | None:
+    mask = np.ma.getmask(value)
+    return mask if isinstance(mask, np.ndarray) and mask.any() else None
+
+
+def _are_equal(mask: Array | None, other: Array | None) -> bool:
+    if mask is None or other is None:
+        return mask is other
+    pairs = np.nditer([mask, other], ["external_loop", "buffered"], buffersize=1 << 16)
+    return all(np.array_equal(a, b) for a, b in pairs)  # in pieces, to allocate little

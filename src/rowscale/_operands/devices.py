@@ -1,0 +1,95 @@
+"""What PyTorch, JAX and CuPy need beyond the Array API standard."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from rowscale._kernels.check_overlap import footprint
+from rowscale._validation import Array
+
+
+def check_dense(name: str, array: Any) -> None:
+    if compat.is_pydata_sparse_array(array) or (
+        compat.is_torch_array(array)
+        and (str(array.layout) != "torch.strided" or array.is_nested or array.is_quantized)
+    ):
+        raise TypeError(
+            f"{name} is a sparse, nested or quantized {type(array).__name__}, which is "
+            "not supported; pass a plain dense one, or a SciPy sparse array"
+        )
+
+
+def device_of(array: Any) -> Any:
+    """None for a JAX array on several devices, whose layout would not fit a vector."""
+    device = compat.device(array)
+    return None if hasattr(device, "device_set") else device
+
+
+def computing_on(array: Any) -> AbstractContextManager[Any]:
+    """CuPy computes on the current device, not on the array's."""
+    return array.device if compat.is_cupy_array(array) else nullcontext()
+
+
+def is_traced(array: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(array, jax.core.Tracer)
+
+
+def needs_gradient(*arrays: Any) -> bool:
+    return any(getattr(array, "requires_grad", False) for array in arrays)
+
+
+def is_false(condition: Any) -> bool:
+    """False, too, for a condition with no value: under `jax.jit`, or on a meta tensor."""
+    try:
+        return not (getattr(condition, "is_meta", False) or condition)
+    except TypeError:
+        if is_traced(condition):
+            return False
+        raise
+
+
+def flushes_subnormals(array: Any) -> bool:
+    return compat.is_jax_array(array) and all(x.platform == "cpu" for x in array.devices())
+
+
+def to_numpy(array: Any) -> Array:
+    if compat.is_torch_array(array):
+        host = array.detach().cpu()  # first, since Apple's GPUs have no float64
+        is_narrow = host.is_floating_point() and host.element_size() < 4
+        return (host.double() if is_narrow else host).numpy(force=True)
+    if compat.is_cupy_array(array):
+        return array.get()
+    return np.asarray(array) if compat.is_jax_array(array) else np.from_dlpack(array)
+
+
+def footprint_of(array: Any) -> Array:
+    if compat.is_torch_array(array):
+        size, address = array.element_size(), array.data_ptr()
+        if array.device.type not in ("cpu", "cuda"):
+            # There, data_ptr() is no address. Each storage gets 64 GB of unused ones.
+            region = id(array.untyped_storage()) // 16 % (1 << 26)
+            address = (1 << 62) + (region << 36) + array.storage_offset() * size
+        return footprint(address, array.shape, [x * size for x in array.stride()], size)
+    if compat.is_cupy_array(array):
+        return footprint(array.data.ptr, array.shape, array.strides, array.itemsize)
+    view = np.from_dlpack(array)
+    return footprint(view.ctypes.data, view.shape, view.strides, view.itemsize)
+
+
+def check_writable(name: str, target: Any, with_gradient: bool) -> None:
+    """Draw out the library's own refusals, with no effect on the target."""
+    try:
+        if not compat.is_torch_array(target) or target.is_inference():
+            target[:0, ...] = 0
+            return
+        # Autograd judges the write before PyTorch finds that there is no such axis. Even
+        # an empty write that went through would enter the target's history.
+        source = target.new_empty(0, requires_grad=with_gradient)
+        with suppress(IndexError):
+            target.index_add_(target.ndim, source.long(), source)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be written to in place: {error}") from None

@@ -1,0 +1,97 @@
+"""What pandas and polars share: a frame is a few groups of NumPy columns."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from rowscale._kernels.rowscale_pool import Job, run
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._operands.base import Operand
+from rowscale._operands.dense import centering_jobs, column_means
+from rowscale._validation import Array, result_dtype
+from rowscale._weights import Vector
+from rowscale._writes import Writes
+
+
+class Group(NamedTuple):
+    """Columns of one dtype, whose results share an array."""
+
+    positions: list[int]  # in the frame
+    arrays: list[Array]  # 2-D, side by side; missing values are NaN
+    # The library's own storage, from the result and the factors or means that made it.
+    rebuild: Callable[[Array, Array], Any] = lambda result, _: result
+
+    def pieces(self) -> Iterator[tuple[slice, Array]]:
+        start = 0
+        for array in self.arrays:
+            yield slice(start, start := start + array.shape[1]), array
+
+
+class Frame(Operand):
+    """A frame or a series."""
+
+    @abstractmethod
+    def read_groups(self, skipped: Sequence[int]) -> list[Group]:
+        """The columns that are not `skipped`."""
+
+    @abstractmethod
+    def scale_apart(self, factors: Array, axis: int) -> dict[int, Any]:
+        """The scaled columns, by position, that are better not scaled as NumPy arrays."""
+
+    @abstractmethod
+    def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
+        """The result, from the positions and storage of each group."""
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return self.read_groups(())
+
+    def transform(
+        self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        if into is not None:  # a buffer may be shared with other frames, copy-on-write
+            what = f"a {type(self.value).__name__} object"
+            writes.refuse(self.name, what, ", or pass a NumPy array")
+        apart = self.scale_apart(factors, axis) if offsets is None else {}
+        groups = self.read_groups(list(apart)) if apart else self.groups
+        jobs: list[Job] = []
+        outcomes: list[tuple[Group, Array, Array]] = []
+        for group in groups:
+            result = _empty_result(group)
+            by_column = factors if offsets is None else np.atleast_1d(offsets)
+            own = by_column[group.positions] if axis or offsets is not None else factors
+            for span, array in group.pieces():
+                if offsets is not None:
+                    jobs += centering_jobs(array, result[:, span], factors, own[span])
+                else:
+                    jobs.append(
+                        DenseScaling(array, result[:, span], own[span] if axis else own, axis)
+                    )
+            outcomes.append((group, result, own))
+        run(jobs, self.threads.most)  # now, since rebuilding reads the values
+        parts = [(group.positions, group.rebuild(x, own)) for group, x, own in outcomes]
+        return self.assemble(parts + [([k], column) for k, column in apart.items()])
+
+    def means(self, weights: Vector) -> Any:
+        host = weights.for_means()
+        is_complex = any(group.arrays[0].dtype.kind == "c" for group in self.groups)
+        means = np.empty(self.shape[1:] or 1, np.complex128 if is_complex else np.float64)
+        for group in self.groups:
+            for span, array in group.pieces():
+                means[group.positions[span]] = column_means(array, host)
+        return means[0] if len(self.shape) == 1 else means
+
+    def refuse_column(self, label: object, dtype: object) -> NoReturn:
+        raise TypeError(
+            f"column {label!r} of {self.name} has dtype {dtype}, which is not numeric; "
+            "drop it or convert it"
+        )
+
+
+def _empty_result(group: Group) -> Array:
+    first = group.arrays[0]
+    shape, order = (len(first), len(group.positions)), "K" if len(group.arrays) == 1 else "F"
+    return np.empty_like(first, result_dtype(first.dtype), order, shape=shape)  # type: ignore[call-overload]

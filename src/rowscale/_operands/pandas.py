@@ -1,0 +1,163 @@
+"""pandas frames and series."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rowscale._kernels.rowscale_pool import run
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._operands.base import Operand
+from rowscale._operands.dense import Dense
+from rowscale._operands.frame import Frame, Group
+from rowscale._threads import Threads
+from rowscale._validation import Array, as_numbers, refuse_missing, result_dtype
+from rowscale._weights import Vector
+
+_SHORT = 2048  # rows; copying a shorter column costs less than pandas' view of it
+_FRAGMENTED = 100  # blocks, from which pandas warns when a column is added
+
+
+class PandasFrame(Frame):
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        super().__init__(name, value, threads)
+        self.index = value.index
+        self.columns = value.columns if value.ndim == 2 else None
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.value.dtypes.tolist() if len(self.shape) == 2 else [self.value.dtype]
+
+    def _column(self, position: int) -> Any:
+        return self.value.iloc[:, position] if len(self.shape) == 2 else self.value
+
+    def read_groups(self, skipped: Sequence[int]) -> list[Group]:
+        by_dtype: dict[Any, list[int]] = {}
+        groups = []
+        for k in sorted(set(range(len(self._dtypes))).difference(skipped)):
+            dtype = self._dtypes[k]
+            if isinstance(dtype, np.dtype) and dtype.kind in "fciub" and dtype.isbuiltin != 2:
+                by_dtype.setdefault(dtype, []).append(k)
+            else:
+                groups.append(self._read_extension(k))
+        return groups + [Group(ks, self._arrays(ks)) for ks in by_dtype.values()]
+
+    def _arrays(self, positions: list[int]) -> list[Array]:
+        """Views of columns of one NumPy dtype: a single one, if they lie together."""
+        if len(positions) > 1:
+            is_whole = len(positions) == self.shape[1]
+            if self.shape[0] < _SHORT:
+                return [(self.value if is_whole else self.value.iloc[:, positions]).to_numpy()]
+            first = self._column(0).to_numpy()
+            if is_whole and np.may_share_memory(self.value.iloc[:1].to_numpy(), first):
+                return [self.value.to_numpy()]
+        return [self._column(k).to_numpy()[:, None] for k in positions]
+
+    def _read_extension(self, position: int) -> Group:
+        column = self._column(position)
+        dtype = column.dtype
+        if isinstance(dtype, np.dtype):  # Python numbers, perhaps
+            try:
+                return Group([position], [as_numbers("", column.to_numpy())[:, None]])
+            except TypeError:
+                self.refuse_column(column.name, dtype)
+        is_arrow = isinstance(dtype, pd.ArrowDtype)
+        if is_arrow and dtype.type is Decimal:
+            column = column.astype("double[pyarrow]")
+        elif dtype.kind not in "fciub":
+            self.refuse_column(column.name, dtype)
+        if isinstance(dtype, pd.SparseDtype):
+            raise TypeError(
+                f"column {column.name!r} of {self.name} is sparse, and centring would fill "
+                f"it; pass {self.name}.sparse.to_coo(), or make it dense"
+            )
+        floats = np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
+        values = column.array.to_numpy(floats, na_value=np.nan)
+        rebuild = partial(_nullable, missing=np.asarray(column.array.isna()), is_arrow=is_arrow)
+        return Group([position], [values[:, None]], rebuild)
+
+    def scale_apart(self, factors: Array, axis: int) -> dict[int, Any]:
+        return {
+            k: self._scale_sparse(
+                self._column(k), factors[k : k + 1] if axis else factors, axis
+            )
+            for k, dtype in enumerate(self._dtypes)
+            if isinstance(dtype, pd.SparseDtype)
+        }
+
+    def _scale_sparse(self, column: Any, factors: Array, axis: int) -> Any:
+        dtype = column.dtype
+        if dtype.kind not in "fciub":
+            self.refuse_column(column.name, dtype)
+        fill = np.nan if pd.isna(dtype.fill_value) else dtype.fill_value
+        if fill == fill and fill != 0:
+            raise ValueError(
+                f"column {column.name!r} of {self.name} is sparse with fill value {fill}, so "
+                "scaling would fill it; make it dense, or use a fill value of 0 or NaN"
+            )
+        result = column.array.astype(pd.SparseDtype(result_dtype(dtype.subtype), float(fill)))
+        result = result.copy()
+        own = factors if axis else factors[result.sp_index.to_int_index().indices]
+        run([DenseScaling(result.sp_values, result.sp_values, own, axis)], self.threads.most)
+        return result
+
+    def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
+        value, index = self.value, self.index.copy()
+        if value.ndim == 1:
+            result = pd.Series(_columns_of(parts[0][1])[0], index, copy=False)
+        else:
+            result = _joined(parts, self.shape)
+            result.index, result.columns = index, value.columns.copy()
+        if type(value) is not type(result):
+            result = type(value.iloc[:0].copy())(result)
+        return result.__finalize__(value)  # the name, attrs and flags
+
+    def as_vector(self, beside: Sequence[Operand]) -> Vector:
+        value = self._column(0) if self.shape[1:] == (1,) else self.value
+        if value.ndim == 1 and not (
+            isinstance(value.dtype, np.dtype) and value.dtype != object
+        ):
+            refuse_missing(self.name, value.isna().to_numpy())
+        numbers = value.to_numpy().reshape(self.shape)
+        return Dense(self.name, numbers, self.threads).as_vector(beside)
+
+    def labels_as_row(self, expected: Any) -> Any:
+        is_column = self.shape[1] == 1 and expected is not None and self.index[0] in expected
+        return self.index if is_column else self.columns
+
+
+def _columns_of(storage: Any) -> Any:
+    return storage.T if storage.ndim == 2 else [storage]
+
+
+def _joined(parts: list[tuple[list[int], Any]], shape: tuple[int, ...]) -> Any:
+    if len(parts) != 1 and shape[1] < _FRAGMENTED:  # no release of pandas copies these
+        columns = {
+            k: x for ks, part in parts for k, x in zip(ks, _columns_of(part), strict=True)
+        }
+        return pd.DataFrame(dict(sorted(columns.items())), range(shape[0]), copy=False)
+    frames = [pd.DataFrame(storage, columns=ks, copy=False) for ks, storage in parts]
+    return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).sort_index(axis=1)
+
+
+def _nullable(result: Array, operand: Array, missing: Array, is_arrow: bool) -> Any:
+    values = result[:, 0]
+    if is_arrow:
+        import pyarrow
+
+        valid = pyarrow.py_buffer(np.packbits(~missing, bitorder="little"))
+        buffers = [valid if missing.any() else None, pyarrow.py_buffer(values)]
+        kind = pyarrow.from_numpy_dtype(values.dtype)
+        array = pd.arrays.ArrowExtensionArray(
+            pyarrow.Array.from_buffers(kind, len(values), buffers)
+        )
+    else:
+        array = pd.arrays.FloatingArray(values, missing)
+    if not (np.isnan(values) > missing).any():
+        return array
+    # Which new NaN counts as missing is for pandas to say, and its releases differ.
+    ones = np.where(np.isnan(operand), np.nan, 1).astype(values.dtype)
+    return array * np.broadcast_to(ones, values.shape).copy()

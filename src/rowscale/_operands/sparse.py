@@ -1,0 +1,171 @@
+"""SciPy sparse arrays and matrices."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse
+
+from rowscale._kernels.check_overlap import is_mapped
+from rowscale._kernels.rowscale_pool import Job
+from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._kernels.scale_sparse import (
+    BlockScaling,
+    DiagonalScaling,
+    GatherScaling,
+    SegmentScaling,
+)
+from rowscale._operands.base import Operand, unwrapped
+from rowscale._operands.dense import Dense
+from rowscale._operands.sparse_structure import Structure
+from rowscale._operands.sparse_sums import column_means
+from rowscale._threads import Threads
+from rowscale._validation import Array, result_dtype
+from rowscale._weights import Vector
+from rowscale._writes import Writes
+
+_SPARSE = (scipy.sparse.sparray, scipy.sparse.spmatrix)
+
+
+class Sparse(Operand):
+    constant_columns: Sequence[int] = ()  # found by `means`
+
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        self.name, self.value = name, value
+        self.threads, self.shape = threads, value.shape
+
+    def read_structure(self) -> Structure:
+        matrix = self.value
+        if matrix.format in ("lil", "dok"):  # they keep Python objects, not arrays
+            matrix = self._as_arrays
+        return Structure(self.name, matrix, self.threads.most)
+
+    def transform(
+        self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        source = self.read_structure()
+        dtype = result_dtype(source.data.dtype)
+        if into is None:
+            into = source.empty_like(dtype)
+            data = into.data
+        else:
+            data = self._checked(source, unwrapped(into), dtype, writes)
+            source.check_indices(axis)
+            factors = writes.preserved(factors)
+        job = _job(source, data, factors, axis)
+        if offsets is None and source.matrix is not self.value:
+            own = Writes()  # the conversion back needs the values
+            own.jobs.append(job)
+            own.commit(self.threads.most)
+            return type(self.value)(into)
+        writes.jobs.append(job)
+        if offsets is None:
+            return into
+        # Here, so that plain scaling does not wait for scipy.sparse.linalg to load.
+        from rowscale._operands.sparse_operator import CenteredOperator
+
+        return CenteredOperator(
+            into,
+            np.array(offsets, ndmin=1),  # copies, since the caller gets both as well
+            factors.copy(),
+            constant_columns=self.constant_columns,
+            n_threads=self.threads.requested,
+        )
+
+    def means(self, weights: Vector) -> Any:
+        means, self.constant_columns = column_means(self.read_structure(), weights.for_means())
+        return means[0] if len(self.shape) == 1 else means
+
+    def as_vector(self, beside: Sequence[Operand]) -> NoReturn:
+        raise TypeError(f"{self.name} must be dense, not sparse; pass {self.name}.toarray()")
+
+    def filled(self, into: Any) -> tuple[Operand, Any]:
+        if isinstance(unwrapped(into), _SPARSE):
+            self._refuse_builder(Writes(inplace=into is self.value))
+            raise TypeError(
+                f"{self.name} is sparse, and centring fills it, so the result cannot be "
+                f"written to a sparse matrix; pass {self.name}.toarray()"
+            )
+        source = self.read_structure()
+        source.check_all_indices()
+        if into is not None:
+            return _Filling(self.name, self.value, self.threads), into
+        values = np.empty(self.shape, result_dtype(source.data.dtype))
+        source.fill(values)
+        return Dense(self.name, values, self.threads), values
+
+    @cached_property
+    def _as_arrays(self) -> Any:
+        value = self.value
+        if value.format == "dok":
+            return value.tocoo()
+        lengths = list(map(len, value.rows))
+        if len(lengths) != value.shape[0] or lengths != list(map(len, value.data)):
+            raise ValueError(
+                f"{self.name} is a corrupt lil matrix: rows and data differ in length"
+            )
+        # SciPy's tocsr() would round long doubles.
+        data = np.fromiter(chain.from_iterable(value.data), value.dtype)
+        indices = np.fromiter(chain.from_iterable(value.rows), np.int64)
+        return scipy.sparse.csr_array((data, indices, np.cumsum([0, *lengths])), value.shape)
+
+    def _refuse_builder(self, writes: Writes) -> None:
+        if self.value.format in ("lil", "dok"):
+            what = f"in {self.value.format.upper()} format"
+            writes.refuse(self.name, what, ", or convert it with tocsr()")
+
+    def _checked(self, source: Structure, target: Any, dtype: Any, writes: Writes) -> Array:
+        name, data = self.name, source.data
+        if source.matrix is not self.value:
+            self._refuse_builder(writes)
+        writes.check_target(name, target, kind=_SPARSE, shape=self.shape, dtype=dtype)
+        writes.read += source.named_indices()
+        if target is not source.matrix:
+            if target.format != source.format:
+                raise TypeError(
+                    f"out for {name} has format {target.format}, not {source.format}"
+                )
+            out = Structure(writes.target_name(name), target, self.threads.most)
+            if not out.has_pattern_of(source):
+                raise ValueError(
+                    f"out for {name} must have the same sparsity pattern as {name}, in the "
+                    f"same order; make it with scale_rows({name}, 1)"
+                )
+            writes.read += out.named_indices()
+            data = out.data
+        writes.claim(name, source.data, data)
+        return data
+
+
+class _Filling(Sparse):
+    """Writes its values to a dense target, and transforms them there."""
+
+    def transform(
+        self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        source = self.read_structure()
+        stand_in = np.broadcast_to(np.zeros((), source.data.dtype), self.shape)
+        target = np.asarray(Dense(self.name, stand_in, self.threads).checked(into, writes))
+        writes.read += [(self.name, source.data), *source.named_indices()]
+        writes.steps.append(lambda: source.fill(target))
+        values = Dense(self.name, target, self.threads)
+        values.transform(factors, axis, offsets=offsets, into=target, writes=writes)
+        return into
+
+
+def _job(source: Structure, target: Array, factors: Array, axis: int) -> Job:
+    data, index = source.data, source.indices.get(axis)
+    if axis == len(source.bounds):  # a 1-D array is one column
+        return DenseScaling(data, target, factors, axis)
+    if source.offsets is not None:
+        offsets = source.offsets.astype(np.int64)
+        return DiagonalScaling(data, target, factors, offsets, source.bounds, axis)
+    if source.format == "bsr":
+        return BlockScaling(data, target, factors, index if axis else source.indptr, axis)
+    if index is None:
+        return SegmentScaling(data, target, factors, source.indptr)
+    # Bands would take several passes through a file.
+    indptr = None if is_mapped(data) or is_mapped(target) else source.indptr
+    return GatherScaling(data, target, factors, index, indptr)

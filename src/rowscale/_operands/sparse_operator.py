@@ -1,0 +1,75 @@
+"""A centred sparse matrix that is never filled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from rowscale._operands.base import unwrapped
+from rowscale._operands.sparse_structure import Structure
+from rowscale._operands.sparse_sums import sum_along
+from rowscale._threads import read_threads
+from rowscale._validation import Array
+
+
+class CenteredOperator(LinearOperator):  # type: ignore[misc]
+    """The `X` that `center_and_rescale` returns for sparse input.
+
+    A `scipy.sparse.linalg.LinearOperator` for ``matrix - outer(roots, offsets)``.
+
+    Attributes
+    ----------
+    matrix : sparse array or matrix
+        The rescaled X, not centred. Each product reads it as it is then.
+    """
+
+    def __init__(
+        self,
+        matrix: Any,
+        offsets: Array,
+        roots: Array,
+        *,
+        constant_columns: Sequence[int] = (),
+        n_threads: int | None = None,
+    ) -> None:
+        super().__init__(matrix.dtype, (len(roots), len(offsets)))
+        self.matrix = matrix
+        self._vectors = roots, offsets
+        self._constant = list(constant_columns)  # subtracting would leave rounding in them
+        self._n_threads = n_threads
+
+    def _matmat(self, x: Array) -> Array:
+        if self._constant:
+            x = np.array(x)
+            x[..., self._constant, :] = 0
+        return self._sum_along(1, x)
+
+    def _rmatmat(self, x: Array) -> Array:
+        result = self._sum_along(0, x.conj()).conj()
+        result[..., self._constant, :] = 0
+        return result
+
+    def _sum_along(self, axis: int, x: Array) -> Array:
+        x = np.asarray(x)
+        if x.ndim > 2:  # a stack of matrices
+            columns = np.moveaxis(x, -2, 0).reshape(x.shape[-2], -1)
+            result = self._sum_along(axis, columns)
+            return np.moveaxis(result.reshape(-1, *x.shape[:-2], x.shape[-1]), 0, -2)
+        # Read afresh, since SciPy sorts a matrix in place and replaces its arrays.
+        n_threads = read_threads(self._n_threads).most
+        source = Structure("the operator's matrix", unwrapped(self.matrix), n_threads)
+        if (*source.shape, 1)[:2] != self.shape:
+            raise ValueError("the matrix was resized after it was centred")
+        dtype = np.result_type(self.dtype, x)
+        if x.shape[1] == 1 and dtype.char in "fd" and source.format in ("csr", "csc", "coo"):
+            # A byte an entry is little beside the matrix, and lets more threads work.
+            result = sum_along(source, axis, x[:, 0], spare_bytes=len(source.data))[:, None]
+        else:
+            matrix = source.checked_matrix().reshape(self.shape)
+            result = (matrix if axis else matrix.T) @ x
+        inner, outer = self._vectors[axis], self._vectors[1 - axis]
+        result = result.astype(np.result_type(result, inner, outer), copy=False)
+        # einsum, because BLAS would leave threads spinning on our cores.
+        result -= outer[:, None] * np.einsum("i,ik->k", inner, x, dtype=result.dtype)
+        return result.astype(dtype, copy=False)

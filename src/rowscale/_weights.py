@@ -1,0 +1,108 @@
+"""Weights and factors: checking them, and taking their roots where they live."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from math import isfinite
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rowscale._kernels.check_weights import Survey, checked_roots
+from rowscale._kernels.scale_tile import as_factors
+from rowscale._threads import Threads
+from rowscale._validation import Array
+
+
+def refuse_weight(position: int, weight: object) -> NoReturn:
+    raise ValueError(
+        f"sample_weight must be finite and not negative, but is {weight} at position {position}"
+    )
+
+
+def refuse_zero_sum() -> NoReturn:
+    raise ValueError("sample_weight sums to zero, so there is no weighted mean")
+
+
+class Vector(ABC):
+    """A real number for each row or column: in NumPy, on a device or in a task graph."""
+
+    is_deferred = False  # it has no values yet, so NumPy data must come to it
+
+    def __init__(self, values: Any, threads: Threads) -> None:
+        self.values = values
+        self.threads = threads
+
+    @abstractmethod
+    def to_host(self) -> "HostVector": ...
+
+    @abstractmethod
+    def repeated(self, length: int) -> "Vector":
+        """For a scalar: that many of it."""
+
+    @abstractmethod
+    def roots(self) -> "Vector":
+        """The square roots of weights, which are checked on the way."""
+
+    def for_means(self) -> "HostVector":
+        """Checked weights that do not sum to zero."""
+        host = self.to_host()
+        if not host.survey.total:
+            refuse_zero_sum()
+        return host
+
+    def shares(self) -> "Vector":
+        """Checked weights over their sum, whatever their scale."""
+        host = self.for_means()
+        scaled = np.multiply(host.values, host.survey.scale, dtype=np.float64)
+        return HostVector(scaled / host.survey.total, self.threads)
+
+    def packed(self) -> Array:
+        """The values as the scaling kernels take them."""
+        return self.to_host().packed()
+
+    def defer(self, data: Array) -> Any:
+        """NumPy data as an array of this vector's kind."""
+        return data
+
+
+class HostVector(Vector):
+    values: Array
+    first_position = 0  # of a chunk in the whole vector, for messages
+
+    def to_host(self) -> "HostVector":
+        return self
+
+    def repeated(self, length: int) -> Vector:
+        return UniformVector(np.broadcast_to(self.values, length), self.threads)
+
+    def roots(self) -> "HostVector":
+        roots, fault = checked_roots(self.values, self.threads.most)
+        if fault >= 0:
+            refuse_weight(self.first_position + fault, self.values[fault])
+        return HostVector(roots, self.threads)
+
+    def packed(self) -> Array:
+        return as_factors(self.values)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The scale, sum and heaviest row of weights, which are checked on the way."""
+        survey = Survey(self.values, self.threads.most)
+        if survey.least < 0 or not isfinite(survey.total):
+            self.roots()  # finds the first bad one
+        return survey
+
+
+class UniformVector(HostVector):
+    """A broadcast scalar. It takes no memory unless a kernel needs it written out."""
+
+    def roots(self) -> HostVector:
+        root = HostVector(self.values[:1], self.threads).roots().values
+        return UniformVector(np.broadcast_to(root, self.values.shape), self.threads)
+
+    def packed(self) -> Array:
+        return self._written_out
+
+    @cached_property
+    def _written_out(self) -> Array:
+        return as_factors(self.values[:1]).repeat(len(self.values))

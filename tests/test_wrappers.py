@@ -1,0 +1,91 @@
+"""Subclasses, proxies and dtypes that other libraries put around NumPy and SciPy data."""
+
+import anndata
+import dask.array as da
+import formulaic
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from rowscale import center_and_rescale, rescale_data, scale_rows
+from rowscale._kernels.check_indices import first_fall
+from rowscale._kernels.scale_dense import DenseScaling
+
+from .support import assert_refused, assert_same
+
+FOREIGN = ["bfloat16", "float8_e5m2", "float8_e4m3fn", "int4"]
+
+
+@pytest.mark.parametrize("dtype", FOREIGN)
+def test_foreign_dtypes_are_converted(dtype):
+    X = np.array([1, 4], getattr(ml_dtypes, dtype))
+    assert_same(scale_rows(X, [2, 3]), [2.0, 12.0])
+    assert_same(scale_rows(da.from_array(X), [2, 3]), [2.0, 12.0])
+    assert_same(rescale_data(np.ones(2), None, X, inplace=True)[0], [1.0, 2.0])
+    assert center_and_rescale(X, None, X).X_offset == 3.4
+    assert_refused(f"X has dtype {dtype}.*in place", scale_rows, X, 2, inplace=True)
+    matrix = sp.csr_array(np.eye(2))
+    matrix.data = X
+    assert_refused(f"has dtype {dtype}", scale_rows, matrix, 2)
+
+
+def test_the_kernels_refuse_what_they_would_misread():
+    ones, foreign = np.ones(2), np.ones(2, ml_dtypes.float8_e5m2)
+    for source, factors in [(foreign, ones), (ones, foreign), (ones, ones[:1])]:
+        with pytest.raises((TypeError, ValueError), match=r"no kernel takes|do not fit"):
+            DenseScaling(source, ones, factors, 0)
+    with pytest.raises(TypeError, match="no kernel takes"):
+        first_fall(np.zeros(2, "u2"), 1)
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_matrix, sp.csc_array])
+def test_a_copy_of_an_anndata_view_stands_alone(convert):
+    adata = anndata.AnnData(convert(np.ones((3, 2))))
+    view = adata[:2]
+    result = scale_rows(view.X, [2, 3])
+    assert type(result) is type(view.X.copy())
+    result[0, 0] = 99
+    assert (result[0, 0], result[1, 0], view.X[0, 0], adata.X[0, 0]) == (99, 3, 1, 1)
+    assert view.is_view
+
+
+@pytest.mark.parametrize(
+    ("convert", "selection"),
+    [
+        (sp.csr_matrix, np.s_[:2]),
+        (sp.csc_array, np.s_[:2]),
+        (np.array, np.array([True, False, True])),
+        (np.array, np.s_[:, [1, 0]]),
+        (np.array, np.s_[[2, 0], :1]),
+    ],
+)
+def test_a_temporary_of_an_anndata_view_is_no_target(convert, selection):
+    X = anndata.AnnData(convert(np.ones((3, 2))))[selection].X
+    with pytest.raises(ValueError, match=r"X is a temporary.*adata\.copy\(\)"):
+        scale_rows(X, 2, inplace=True)
+    with pytest.raises(ValueError, match=r"out for X is a temporary"):
+        scale_rows(X.copy(), 2, out=X)
+
+
+def test_a_sliced_anndata_view_is_written_through():
+    adata = anndata.AnnData(np.ones((3, 2)))
+    scale_rows(adata[:2].X, [2, 3], inplace=True)
+    assert adata.X[:, 0].tolist() == [2, 3, 1]
+
+
+def test_each_formulaic_matrix_is_what_it_wraps():
+    df = pd.DataFrame({"a": [1.0, 2.0]})
+    dense, frame, matrix = (
+        formulaic.model_matrix("a - 1", df, output=x) for x in ("numpy", "pandas", "sparse")
+    )
+    turned = pd.Series([3, 2], [1, 0])
+    assert scale_rows(dense, turned).tolist() == [[3], [4]]
+    with pytest.raises(ValueError, match=r"index of factors differs"):
+        scale_rows(frame, turned)
+    pd.testing.assert_frame_equal(scale_rows(frame, [2, 3]), df.mul([2, 3], axis=0))
+    assert scale_rows(matrix, frame).toarray().tolist() == [[1], [4]]
+    for X in (dense, matrix):
+        assert scale_rows(X, [2, 3], inplace=True) is X
+        assert X[1, 0] == 6
