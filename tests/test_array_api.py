@@ -358,3 +358,20 @@ def test_a_device_without_float64():
 def test_a_constant_column_becomes_exact_zeros(backend, dtype):
     X, w = backend.put(np.full((20, 2), 0.1, dtype)), backend.put(1 / np.arange(1, 21))
     assert not backend.get(center_and_rescale(X, None, w).X).any()
+
+
+def test_torch_columns_of_one_table_under_autograd(torch):
+    table, w = torch.ones(2, 2), torch.tensor([4.0, 9.0], requires_grad=True)
+    rescale_data(table[:, :1], table[:, 1], w, inplace=True)
+    assert table.tolist() == [[2, 2], [3, 3]]
+    table, X = torch.ones(2, 2), torch.ones(2, 1, requires_grad=True)
+    with torch.no_grad():
+        y_out = table[:, 0]
+    with pytest.raises(ValueError, match="out for y cannot be written"):
+        rescale_data(X, torch.ones(2), [4, 9], out=(table[:, 1:], y_out))
+    assert table.tolist() == [[1, 1], [1, 1]]
+
+
+def test_traced_weights_whose_sum_overflows(jax):
+    mean = jax.jit(lambda X, w: center_and_rescale(X, None, w).X_offset)
+    assert_allclose(mean(np.float32([1, 3]), np.float32([3.3e38, 3.3e37])), 13 / 11, rtol=1e-6)

@@ -239,6 +239,7 @@ def test_the_operator_takes_batches():
     operator, full = (center_and_rescale(x, None, w).X for x in (X, X.toarray()))
     assert_allclose(operator.matvec(values((3, 3))), values((3, 3)) @ full.T)
     assert_allclose(operator.rmatvec(values((2, 5, 5))), values((2, 5, 5)) @ full)
+    assert operator.matvec(np.empty((0, 3))).shape == (0, 5)
     assert_allclose(operator @ values((3, 3, 2)), full @ values((3, 3, 2)))
 
 
@@ -250,3 +251,26 @@ def test_the_operator_does_not_change_behind_the_callers_back():
     data.X.matrix.max()  # sorts it in place
     data.sample_weight_sqrt[:] = data.X_offset[:] = 0
     assert_allclose((data.X.T @ u, data.X @ u), before, rtol=1e-14)
+
+
+@pytest.mark.parametrize("container", ["C", "F", "strict", "csr"])
+def test_an_outlier_in_the_first_row_costs_no_digits(container):
+    x = np.random.default_rng(0).random(100_000)
+    x[0] = 1e12
+    offsets = center_and_rescale(CONTAINERS[container](x[:, None]), None, None).X_offset
+    assert_allclose(offsets, math.fsum(x) / len(x), rtol=1e-13)
+    assert center_and_rescale([1e308, -1e308], None, None).X_offset == 0
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_a_nan_spoils_no_constant_column_beside_it(format):
+    X = np.column_stack([np.full(20, 0.1), np.arange(20)]).astype("f4")
+    X[3, 1] = np.nan
+    data = center_and_rescale(CONTAINERS[format](X), None, 1 / np.arange(1, 21))
+    assert (data.X_offset[0], (data.X.T @ np.ones(20))[0]) == (X[0, 0], 0)
+
+
+def test_columns_that_only_look_constant_under_peaked_weights():
+    X, w = sparse((30, 200), density=0.5), np.exp(-20.0 * np.arange(30))
+    ours, full = (as_array(center_and_rescale(x, None, w).X) for x in (X, X.toarray()))
+    assert_allclose(ours[3:], full[3:], rtol=1e-9)

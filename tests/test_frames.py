@@ -1,5 +1,6 @@
 import datetime
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -255,9 +256,17 @@ def test_pandas_frames_of_many_blocks(n_rows, width, dtypes):
 def test_a_pandas_subclass_keeps_its_class_and_metadata():
     class Survey(pd.DataFrame):
         _metadata = ["wave"]  # noqa: RUF012
-        _constructor = property(lambda self: Survey)
+        _constructor = property(lambda self: partial(Survey, wave=self.wave))
 
-    X = Survey({"a": [1.0], "b": [1]})
-    X.wave = 3
+        def __init__(self, *arguments, wave, **options):
+            super().__init__(*arguments, **options)
+            self.wave = wave
+
+    class Answers(pd.Series):
+        _constructor = property(lambda self: Answers)
+
+    y = scale_rows(Answers([1, 2], ["p", "q"], name="y"), 2)
+    assert (type(y), y.name, y["q"]) == (Answers, "y", 4)
+    X = Survey({"a": [1.0], "b": [1]}, wave=3)
     result = scale_rows(X, 2)
     assert (type(result), result.wave, result["b"][0]) == (Survey, 3, 2)

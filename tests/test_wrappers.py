@@ -72,7 +72,19 @@ def test_a_temporary_of_an_anndata_view_is_no_target(convert, selection):
 def test_a_sliced_anndata_view_is_written_through():
     adata = anndata.AnnData(np.ones((3, 2)))
     scale_rows(adata[:2].X, [2, 3], inplace=True)
-    assert adata.X[:, 0].tolist() == [2, 3, 1]
+    scale_rows(adata[:9].X, 2, inplace=True)
+    assert adata.X[:, 0].tolist() == [4, 6, 2]
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_matrix])
+def test_a_converted_anndata_view_is_the_callers_own(convert):
+    X = anndata.AnnData(convert(np.ones((3, 2), int)))[[0, 2]].X.astype(float)
+    assert scale_rows(X, [2, 3], inplace=True)[1, 0] == 3
+
+
+def test_a_copy_of_a_memory_map_has_the_class_of_numpys(tmp_path):
+    X = np.memmap(tmp_path / "X", float, "w+", shape=(2, 2))
+    assert type(scale_rows(X, 2)) is type(X.copy()) is np.memmap
 
 
 def test_each_formulaic_matrix_is_what_it_wraps():

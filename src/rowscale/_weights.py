@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from math import isfinite
 from typing import Any, NoReturn
 
 import numpy as np
@@ -86,9 +85,9 @@ class HostVector(Vector):
 
     @cached_property
     def survey(self) -> Survey:
-        """The scale, sum and heaviest row of weights, which are checked on the way."""
+        """The scale and the sum of weights, which are checked on the way."""
         survey = Survey(self.values, self.threads.most)
-        if survey.least < 0 or not isfinite(survey.total):
+        if not survey.is_valid:
             self.roots()  # finds the first bad one
         return survey
 

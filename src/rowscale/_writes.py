@@ -1,5 +1,7 @@
 """The writes of a call, and the refusal of targets that cannot take them."""
 
+from functools import reduce
+from operator import getitem
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +10,7 @@ from rowscale._kernels.write_queue import WriteQueue
 
 
 class Writes(WriteQueue):
-    __slots__ = ()
+    tracked: tuple[Any, ...] = ()  # tensors whose writes autograd records
 
     def refuse(self, name: str, what: str, way_out: str = "") -> NoReturn:
         raise TypeError(
@@ -47,12 +49,13 @@ class Writes(WriteQueue):
 
 
 def _is_temporary(view: Any) -> bool:
-    """Only a slice of a larger dense array is a window on the AnnData's own values."""
-    if not hasattr(view, "__array_interface__"):
-        return True
-    while type(view.base) is type(view):
-        view = view.base
-    owner = view
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    return owner is not view and 0 < owner.nbytes <= view.nbytes
+    """Whether asking the AnnData view again gives other memory. No public API tells."""
+    reference, root = getattr(view, "_view_args", None), view
+    if reference is None or not isinstance(view, np.ndarray):
+        return reference is not None
+    while type(root.base) is type(view):
+        root = root.base
+    adata, attribute, keys = reference
+    is_derived = root.base is None  # such as the result of astype()
+    again = reduce(getitem, keys, getattr(adata, attribute))
+    return not (is_derived or view.size == 0 or np.may_share_memory(view, again))

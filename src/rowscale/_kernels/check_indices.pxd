@@ -11,6 +11,10 @@ cdef struct Indices:
     Py_ssize_t length
     bint wide
 
+cdef bint all_below(
+    Indices indices, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t bound
+) noexcept nogil
+
 
 cdef inline bint is_index_array(cnp.ndarray array) noexcept:
     return (

@@ -54,6 +54,14 @@ cdef cloned scan_vectors(
         scan(a, b, start, stop, <uint64_t>last, rule, ok)
 
 
+cdef bint all_below(
+    Indices indices, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t bound
+) noexcept nogil:
+    cdef bint ok
+    scan_vectors(indices, indices, start, stop, bound - 1, BELOW, &ok)
+    return ok
+
+
 @cython.final
 cdef class IndexCheck(Check):
     cdef Indices indices, other

@@ -7,7 +7,6 @@ def checked_roots(weights: NDArray[Any], n_threads: int) -> tuple[NDArray[Any], 
 class Survey:
     scale: float
     total: float
-    least: float
-    largest: float
-    heaviest: int
+    is_valid: bool
+    witnesses: tuple[int, int, int]
     def __init__(self, weights: NDArray[Any], n_threads: int) -> None: ...

@@ -3,9 +3,9 @@
 cimport cython
 cimport numpy as cnp
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.math cimport fabs, frexp, isfinite, ldexp, sqrt, sqrtf
+from libc.math cimport frexp, isfinite, ldexp, sqrt, sqrtf
 
-from rowscale._kernels.compiler cimport cloned
+from rowscale._kernels.compiler cimport cloned, prefetch
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
 from rowscale._kernels.rowscale_pool cimport Check, Job, run, share
 
@@ -77,106 +77,92 @@ def checked_roots(cnp.ndarray weights, Py_ssize_t n_threads):
     return roots, job.first_fault(n_threads)
 
 
-cdef struct Summary:
-    double total
-    double least
-    double largest  # in magnitude
-    Py_ssize_t block  # where the block with the largest starts
-
-
-cdef cloned summarise(
-    const double* weights, Py_ssize_t n, double scale, Summary* out
+cdef cloned add_up(
+    const double* weights, Py_ssize_t n, double scale, double* total, Py_ssize_t* n_negative
 ) noexcept nogil:
-    cdef double[16] total, least, most  # lanes, for the compiler to make vectors of
-    cdef double weight
-    cdef Py_ssize_t start = 0
+    cdef double[16] lanes
+    cdef Py_ssize_t start = 0, count = 0, i
     cdef int k
     for k in range(16):
-        total[k] = most[k] = 0
-        least[k] = DBL_MAX
+        lanes[k] = 0
     while start + 16 <= n:
+        prefetch(weights + start, 2048)
+        prefetch(weights + start, 2048 + 64)
         for k in range(16):
-            weight = weights[start + k]
-            total[k] += weight * scale
-            least[k] = min(least[k], weight)
-            most[k] = max(most[k], weight)
+            lanes[k] += weights[start + k] * scale
         start += 16
-    out[0] = Summary(0, DBL_MAX, 0, 0)
     for k in range(n - start):
-        merge(out, Summary(weights[start + k] * scale, weights[start + k], 0, 0))
-        out.largest = max(out.largest, weights[start + k])
-    for k in range(16):
-        merge(out, Summary(total[k], least[k], most[k], 0))
-    out.largest = max(out.largest, -out.least)
-
-
-cdef inline void merge(Summary* whole, Summary part) noexcept nogil:
-    whole.total += part.total
-    whole.least = min(whole.least, part.least)
-    if part.largest > whole.largest:
-        whole.largest, whole.block = part.largest, part.block
+        lanes[k] += weights[start + k] * scale
+    for k in range(1, 16):
+        lanes[0] += lanes[k]
+    for i in range(n):
+        count += weights[i] < 0
+    total[0] += lanes[0]
+    n_negative[0] += count
 
 
 @cython.final
 cdef class Survey(Job):
-    """What a weighted sum must know of real 1-D weights beforehand.
+    """What a weighted mean must know of real 1-D weights beforehand.
 
-    `scale` is a power of two that brings `total`, the sum of the scaled weights, near 1,
-    so that no product with a weight overflows. `total` is not finite if a weight is not.
-    `heaviest` is the position of the `largest` magnitude.
+    `scale` is a power of four that brings `total`, the sum of the scaled weights, near 1,
+    so that no product with a weight overflows. `witnesses` are three positions, spread
+    out if possible, whose weights are not zero.
     """
 
-    cdef readonly double scale, total, least, largest
-    cdef readonly Py_ssize_t heaviest
+    cdef readonly double scale, total
+    cdef readonly bint is_valid  # all are finite and not negative
+    cdef readonly tuple witnesses
     cdef Grid weights
     cdef Py_ssize_t length
-    cdef Summary[MAX_BANDS] bands
+    cdef double[MAX_BANDS] totals
 
     def __init__(self, cnp.ndarray weights, Py_ssize_t n_threads):
-        cdef double[BLOCK] spare
         cdef Py_ssize_t n = len(weights)
         cdef int exponent
         self.weights = grid_of(weights)
         self.length = n if self.weights.stride else min(n, 1)  # a broadcast scalar
         self.set_cost(8 * self.length)
         self.n_parts = max(1, min(self.length >> 15, <Py_ssize_t>MAX_BANDS))
-        self.scale = 1
-        cdef Summary whole = self.summary(n_threads)
-        self.least, self.largest = whole.least, whole.largest
+        self.is_valid = True
+        for self.scale in (1.0, 2.0**-64):
+            run([self], n_threads)
+            self.total = 0
+            for band in range(self.n_parts):
+                self.total += self.totals[band] * (n if self.length < n else 1)
+            if isfinite(self.total):
+                break
+        else:
+            self.is_valid = False
+        self.witnesses = 0, 0, 0
+        if self.is_valid and self.total:
+            frexp(self.total, &exponent)
+            exponent = min(-exponent, 1022) & ~1
+            exponent = max(exponent, -1022 if self.scale == 1 else -958)  # a normal number
+            self.scale, self.total = ldexp(self.scale, exponent), ldexp(self.total, exponent)
+            self.witnesses = self.present(0, n), self.present(n // 2, n), self.present(n - 1, n)
 
-        frexp(whole.largest, &exponent)
-        exponent += len(weights).bit_length()
-        # Even, so that roots scale exactly too.
-        self.scale = ldexp(1, max(-1022, min(-exponent, 1022)) & ~1)
-        self.total = whole.total * self.scale
-        if not isfinite(self.total):
-            self.total = self.summary(n_threads).total
-        if self.length < n:
-            self.total *= n
-
-        n = min(self.length - whole.block, <Py_ssize_t>BLOCK)
-        cdef const double* block = as_doubles(&self.weights, whole.block, n, spare)
-        while n > 0:
-            n -= 1
-            if fabs(block[n]) == whole.largest:
-                self.heaviest = whole.block + n
-
-    cdef Summary summary(self, Py_ssize_t n_threads) except *:
-        cdef Py_ssize_t band
-        run([self], n_threads)
-        for band in range(1, self.n_parts):
-            merge(&self.bands[0], self.bands[band])
-        return self.bands[0]
+    cdef Py_ssize_t present(self, Py_ssize_t start, Py_ssize_t n) noexcept:
+        """The next weight that is not zero: from the first on, or else back and around."""
+        cdef double spare
+        cdef Py_ssize_t k = start
+        for _ in range(n):
+            if as_doubles(&self.weights, k, 1, &spare)[0] != 0:
+                break
+            k = k + 1 if start == 0 else (k or n) - 1
+        return k
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
         cdef double[BLOCK] spare
-        cdef Summary block, band = Summary(0, DBL_MAX, 0, 0)
-        cdef Py_ssize_t start = share(self.length, part, self.n_parts), n
+        cdef const double* weights
+        cdef double total = 0
+        cdef Py_ssize_t start = share(self.length, part, self.n_parts), n, n_negative = 0
         cdef Py_ssize_t stop = share(self.length, part + 1, self.n_parts)
         while start < stop:
             n = min(stop - start, <Py_ssize_t>BLOCK)
-            summarise(as_doubles(&self.weights, start, n, spare), n, self.scale, &block)
-            block.block = start
-            merge(&band, block)
+            weights = as_doubles(&self.weights, start, n, spare)
+            add_up(weights, n, self.scale, &total, &n_negative)
             start += n
-        self.bands[part] = band
+        self.totals[part] = total
+        if n_negative:
+            self.is_valid = False

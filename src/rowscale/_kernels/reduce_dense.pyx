@@ -7,6 +7,7 @@ threads do not change a bit of the result.
 cimport cython
 cimport numpy as cnp
 from libc.math cimport isfinite
+from libc.string cimport memcpy
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
 from rowscale._kernels.grid cimport (
@@ -50,12 +51,12 @@ cdef inline inlined add_rows(
             prefetch(x + i, ROWS * sizeof(value_t))
         for j in range(n_columns):
             for k in range(8):
-                p[k] = w[k] * (x[(i + k) * down + j * across] - origin[j])
+                p[k] = w[k] * (x[(i + k) * down + j * across] - (origin[j] if origin else 0))
             sums[j] += ((p[0] + p[4]) + (p[2] + p[6])) + ((p[1] + p[5]) + (p[3] + p[7]))
         i += 8
     while i < n_rows:
         for j in range(n_columns):
-            sums[j] += weights[i] * (x[i * down + j * across] - origin[j])
+            sums[j] += weights[i] * (x[i * down + j * across] - (origin[j] if origin else 0))
         i += 1
 
 
@@ -66,22 +67,39 @@ cdef cloned add_block(
 ) noexcept nogil:
     cdef double[COLUMNS] sums
     cdef double column_sum
+    cdef bint is_shifted = False
     cdef Py_ssize_t size = sizeof(value_t), j
     cdef Py_ssize_t down = row_stride // size, across = column_stride // size
     if down == 1:
         for j in range(n_columns):
             column_sum = 0
-            add_rows(x + j * across, 1, 0, weights, n_rows, 1, origin + j, &column_sum)
+            if origin[j]:
+                add_rows(x + j * across, 1, 0, weights, n_rows, 1, origin + j, &column_sum)
+            else:
+                add_rows(x + j * across, 1, 0, weights, n_rows, 1, NULL, &column_sum)
             totals[j] += column_sum
         return
     for j in range(n_columns):
         sums[j] = 0
-    if across == 1:
+        is_shifted |= origin[j] != 0
+    if across == 1 and not is_shifted:  # subtracting zeros would cost a quarter more
+        add_rows(x, down, 1, weights, n_rows, n_columns, NULL, sums)
+    elif across == 1:
         add_rows(x, down, 1, weights, n_rows, n_columns, origin, sums)
     else:
         add_rows(x, down, across, weights, n_rows, n_columns, origin, sums)
     for j in range(n_columns):
         totals[j] += sums[j]
+
+
+cdef cloned multiply(
+    const double* weights, Py_ssize_t n, double scale, double* out
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(0, n, 8):
+        prefetch(weights + k, ROWS * sizeof(double))
+    for k in range(n):
+        out[k] = weights[k] * scale
 
 
 cdef void add_grid(
@@ -123,7 +141,7 @@ cdef class ColumnSums(Job):
         cdef double[ROWS] spare
         cdef const double* weights
         cdef Grid block
-        cdef Py_ssize_t band = part // self.n_groups, n, k
+        cdef Py_ssize_t band = part // self.n_groups, n
         cdef Py_ssize_t row = share(self.n_rows, band, self.n_bands)
         cdef Py_ssize_t column = part % self.n_groups * self.group
         cdef Py_ssize_t stop = share(self.n_rows, band + 1, self.n_bands)
@@ -132,8 +150,7 @@ cdef class ColumnSums(Job):
             block = self.values
             advance(&block, row, column)
             weights = as_doubles(&self.weights, row, n, spare)
-            for k in range(n):
-                spare[k] = weights[k] * self.scale
+            multiply(weights, n, self.scale, spare)
             add_grid(
                 block, spare, n, min(self.group, self.n_columns - column),
                 self.origin + column, self.partials + band * self.n_columns + column,
@@ -142,14 +159,14 @@ cdef class ColumnSums(Job):
 
 
 def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize_t n_threads):
-    """The means of real 2-D values, or their heaviest row if all weights are zero.
+    """The means of real 2-D values; any finite numbers if all weights are zero.
 
-    The sums are taken about that row, in which a constant column has only zeros.
+    A column that looks constant is summed about that value, which makes its mean exact.
     """
     cdef ColumnSums job = ColumnSums.__new__(ColumnSums)
     cdef double total = survey.total or 1, column_sum
-    cdef Py_ssize_t heaviest = survey.heaviest, band, j
-    if cnp.PyArray_NDIM(values) != 2 or not heaviest < len(weights) == len(values):
+    cdef Py_ssize_t band, j
+    if cnp.PyArray_NDIM(values) != 2 or not max(survey.witnesses) < len(weights) == len(values):
         raise ValueError("the weights do not fit the array")
     job.scale = survey.scale
     job.values = grid_of(values)
@@ -170,14 +187,21 @@ def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize
     job.n_groups = ceil_div(job.n_columns, job.group)
     job.n_parts = job.n_bands * job.n_groups
     cdef cnp.ndarray means = np.empty(job.n_columns)
-    cdef cnp.ndarray partials = np.zeros((job.n_bands, job.n_columns))
+    cdef cnp.ndarray partials = np.empty((job.n_bands, job.n_columns))
     job.origin = <double*>cnp.PyArray_DATA(means)
     job.partials = <double*>cnp.PyArray_DATA(partials)
-    cdef Grid line = job.values
-    advance(&line, heaviest, 0)
-    cdef const double* row = as_doubles(&line, 0, job.n_columns, job.origin)
-    for j in range(job.n_columns):
-        job.origin[j] = row[j] if isfinite(row[j]) else 0
+    cdef Grid line
+    cdef const double* row
+    for k, witness in enumerate(survey.witnesses):
+        line = job.values
+        advance(&line, witness, 0)
+        row = as_doubles(&line, 0, job.n_columns, job.partials)
+        if k == 0:
+            memcpy(job.origin, row, job.n_columns * sizeof(double))
+        for j in range(job.n_columns):
+            if row[j] != job.origin[j] or not isfinite(row[j]):
+                job.origin[j] = 0
+    partials.fill(0)
     run([job], n_threads)
     for j in range(job.n_columns):
         column_sum = 0

@@ -12,6 +12,7 @@ from rowscale._kernels.compiler cimport inlined, prefetch
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
 from rowscale._kernels.check_indices cimport (
     Indices,
+    all_below,
     index_at,
     indices_of,
     is_packed,
@@ -40,14 +41,14 @@ cdef struct Operands:
     Indices major  # the index pointer, or the indices into the vector
     const double* vector
     double scale
-    size_t n_in, n_out
+    Py_ssize_t n_in, n_out
 
 
 cdef inline inlined accumulate(
     const Operands* operands, Indices indices, double* out,
     Py_ssize_t start, Py_ssize_t stop, Route route, bint* failed,
 ) noexcept nogil:
-    """Indices are tested as they are used, which costs less than a pass of their own."""
+    """Indices are tested a cached block at a time, which costs less than a pass of their own."""
     cdef double[BLOCK] spare
     cdef const Grid* data = &operands.data
     cdef Indices major = operands.major
@@ -55,22 +56,24 @@ cdef inline inlined accumulate(
     cdef const double* values
     cdef double total, weight, scale = operands.scale
     cdef int line
-    cdef size_t index, other, n_in = operands.n_in, n_out = operands.n_out
+    cdef Py_ssize_t bound = operands.n_in if route == SEGMENTS_FROM_INDICES else operands.n_out
     cdef Py_ssize_t first, last = start, k, end, segment = 0
     if route != INDICES_FROM_INDICES:
         segment = segment_of(major, start)
     while last < stop:
         first = last
         last = min(first + BLOCK, stop)
+        if not all_below(indices, first, last, bound) or (
+            route == INDICES_FROM_INDICES and not all_below(major, first, last, operands.n_in)
+        ):
+            failed[0] = True
+            return
         values = as_doubles(data, first, last - first, spare)
         k = first
         if route == INDICES_FROM_INDICES:
             for k in range(first, last):
-                index, other = index_at(indices, k), index_at(major, k)
-                if index >= n_out or other >= n_in:
-                    failed[0] = True
-                    return
-                out[index] += values[k - first] * (vector[other] * scale)
+                weight = vector[index_at(major, k)] * scale
+                out[index_at(indices, k)] += values[k - first] * weight
             continue
         while True:
             end = min(index_at(major, segment + 1), last)
@@ -78,25 +81,20 @@ cdef inline inlined accumulate(
             for line in range(4):
                 prefetch(data.data, (k + AHEAD + 8 * line) * data.stride)
             for line in range(2):
-                prefetch(indices.data, (k + AHEAD + 16 * line) * indices.stride)
+                prefetch(indices.data, (k + BLOCK + AHEAD + 16 * line) * indices.stride)
             if route == SEGMENTS_FROM_INDICES:
                 total = out[segment]
-                while k < end:
-                    index = index_at(indices, k)
-                    if index >= n_in:
-                        failed[0] = True
-                        return
-                    total += values[k - first] * (vector[index] * scale)
-                    k += 1
-                out[segment] = total
+                if scale == 1:  # the multiplication would cost a tenth more
+                    for k in range(k, end):
+                        total += values[k - first] * vector[index_at(indices, k)]
+                else:
+                    for k in range(k, end):
+                        total += values[k - first] * (vector[index_at(indices, k)] * scale)
+                k, out[segment] = end, total
             else:
                 weight = vector[segment] * scale
                 while k < end:
-                    index = index_at(indices, k)
-                    if index >= n_out:
-                        failed[0] = True
-                        return
-                    out[index] += values[k - first] * weight
+                    out[index_at(indices, k)] += values[k - first] * weight
                     k += 1
             if k == last:
                 break

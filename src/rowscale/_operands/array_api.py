@@ -56,6 +56,7 @@ class DeviceArray(Operand):
         with devices.computing_on(value):
             if into is not None:
                 self._claim(unwrapped(into), writes, is_tracked)
+                factors = xp.astype(factors, factors.dtype)  # a copy, if part of the target
             elif is_one_step or len(parts) == 1:
                 return rows(_WHOLE)
             else:
@@ -63,7 +64,8 @@ class DeviceArray(Operand):
 
         def write() -> None:
             with devices.computing_on(value):
-                if into is value and is_one_step:
+                # Once X has a history, PyTorch fails on *= for another view of its base.
+                if into is value and is_one_step and not writes.tracked:
                     value.__imul__(factors)
                     return
                 for part in parts:
@@ -77,21 +79,20 @@ class DeviceArray(Operand):
         wide = xp.result_type(self.dtype, self.widest)
         with devices.computing_on(value):
             shares = self.place(weights.shares())
-            heaviest = xp.take(value, xp.argmax(shares, axis=0, keepdims=True), axis=0)
-            mean = xp.astype(heaviest[0, ...], wide)
-            mean = xp.where(xp.isfinite(mean), mean, xp.zeros_like(mean))
             shares = xp.astype(shares if value.ndim == 1 else shares[:, None], wide)
-            # Without float64, a second pass takes back the first one's rounding.
-            for _ in range(1 if xp.finfo(wide).bits >= 64 else 2):
-                mean = mean + sum(
+
+            def mean_about(origin: Any) -> Any:
+                return origin + sum(
                     xp.sum(
-                        (xp.astype(_take(value, part), wide, copy=False) - mean)
+                        (xp.astype(_take(value, part), wide, copy=False) - origin)
                         * _take(shares, part),
                         axis=0,
                     )
                     for part in self.parts(shares)
                 )
-        return mean
+
+            rough = mean_about(0)  # the second pass takes back the first one's rounding
+            return mean_about(xp.where(xp.isfinite(rough), rough, xp.zeros_like(rough)))
 
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
         xp, value = self.xp, self.value
@@ -104,8 +105,9 @@ class DeviceArray(Operand):
         ):
             return Dense(self.name, devices.to_numpy(value), self.threads).as_vector(beside)
         dtype = value.dtype if value.dtype in (xp.float32, xp.float64) else self.widest
-        with devices.computing_on(value):  # a copy, since it may be a column of the target
-            return DeviceVector(xp.astype(value, dtype, copy=True), self.threads)
+        with devices.computing_on(value):  # autograd keeps it, and it may be part of a target
+            kept = xp.astype(value, dtype, copy=devices.needs_gradient(value))
+        return DeviceVector(kept, self.threads)
 
     def place(self, vector: Vector) -> Any:
         xp, device, values = self.xp, devices.device_of(self.value), vector.values
@@ -139,7 +141,10 @@ class DeviceArray(Operand):
         devices.check_dense(writes.target_name(name), target)
         if compat.device(target) != compat.device(value):
             raise ValueError(f"out for {name} is not on the same device as {name}")
+        # Writing X under autograd gives a history to all that shares its storage.
+        is_tracked |= any(devices.share_storage(target, other) for other in writes.tracked)
         devices.check_writable(writes.target_name(name), target, is_tracked)
+        writes.tracked += (target,) * is_tracked
         writes.claim(name, devices.footprint_of(value), devices.footprint_of(target))
 
 
@@ -168,8 +173,8 @@ class DeviceVector(Vector):
             xp, weights = self.xp, self.xp.astype(self._checked, _widest_float(self.values))
             if not weights.shape[0] or devices.is_false(xp.max(weights) > 0):
                 refuse_zero_sum()
-            root = xp.sqrt(xp.max(weights))  # the largest weight's reciprocal may underflow
-            weights = weights / root / root
+            # Or the sum could overflow.
+            weights = xp.where(xp.max(weights) > 2.0**64, weights * 2.0**-64, weights)
             return weights / xp.sum(weights)
 
         return self._derived(compute)

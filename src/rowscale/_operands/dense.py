@@ -65,7 +65,7 @@ class Dense(Operand):
         if self.is_plain:
             return np.empty_like(value)
         # A subclass that stands for part of something else copies to a plain array.
-        keeps_class = type(value[:0].copy()) is type(value)
+        keeps_class = type(value[(slice(1),) * value.ndim].copy()) is type(value)
         return np.empty_like(value, result_dtype(value.dtype), subok=keeps_class)
 
     def checked(self, into: Any, writes: Writes) -> Array:

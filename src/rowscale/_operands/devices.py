@@ -80,6 +80,10 @@ def footprint_of(array: Any) -> Array:
     return footprint(view.ctypes.data, view.shape, view.strides, view.itemsize)
 
 
+def share_storage(array: Any, tensor: Any) -> bool:
+    return compat.is_torch_array(array) and array.untyped_storage() is tensor.untyped_storage()
+
+
 def check_writable(name: str, target: Any, with_gradient: bool) -> None:
     """Draw out the library's own refusals, with no effect on the target."""
     try:

@@ -105,14 +105,21 @@ class PandasFrame(Frame):
         return result
 
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
-        value, index = self.value, self.index.copy()
+        value = self.value
         if value.ndim == 1:
-            result = pd.Series(_columns_of(parts[0][1])[0], index, copy=False)
+            result = pd.Series(_columns_of(parts[0][1])[0], copy=False)
         else:
             result = _joined(parts, self.shape)
-            result.index, result.columns = index, value.columns.copy()
-        if type(value) is not type(result):
-            result = type(value.iloc[:0].copy())(result)
+        if type(value) is not type(result):  # concat gives the class of its first item
+            empty = (
+                value.iloc[:0].astype(result.dtype) if value.ndim == 1 else value.iloc[:, :0]
+            )
+            result = pd.concat(
+                [empty.reset_index(drop=True), result], axis=value.ndim - 1, ignore_index=True
+            )
+        result.index = value.index.copy()
+        if value.ndim == 2:
+            result.columns = value.columns.copy()
         return result.__finalize__(value)  # the name, attrs and flags
 
     def as_vector(self, beside: Sequence[Operand]) -> Vector:

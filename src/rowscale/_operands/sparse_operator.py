@@ -1,6 +1,7 @@
 """A centred sparse matrix that is never filled."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class CenteredOperator(LinearOperator):  # type: ignore[misc]
     Attributes
     ----------
     matrix : sparse array or matrix
-        The rescaled X, not centred. Each product reads it as it is then.
+        The rescaled X, not centred.
     """
 
     def __init__(
@@ -53,9 +54,9 @@ class CenteredOperator(LinearOperator):  # type: ignore[misc]
     def _sum_along(self, axis: int, x: Array) -> Array:
         x = np.asarray(x)
         if x.ndim > 2:  # a stack of matrices
-            columns = np.moveaxis(x, -2, 0).reshape(x.shape[-2], -1)
-            result = self._sum_along(axis, columns)
-            return np.moveaxis(result.reshape(-1, *x.shape[:-2], x.shape[-1]), 0, -2)
+            x = np.moveaxis(x, -2, 0)
+            result = self._sum_along(axis, x.reshape(len(x), prod(x.shape[1:])))
+            return np.moveaxis(result.reshape(len(result), *x.shape[1:]), 0, -2)
         # Read afresh, since SciPy sorts a matrix in place and replaces its arrays.
         n_threads = read_threads(self._n_threads).most
         source = Structure("the operator's matrix", unwrapped(self.matrix), n_threads)

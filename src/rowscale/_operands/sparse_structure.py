@@ -138,10 +138,11 @@ class Structure:
 
     def _assigned(self, matrix: Any, data: Array, indices: list[Array]) -> Any:
         matrix.data = data
+        own = np.asarray if data is self.data else np.array
         if self.indptr is not None:
-            matrix.indptr, matrix.indices = self.indptr.copy(), indices[0]
+            matrix.indptr, matrix.indices = own(self.indptr), indices[0]
         elif self.offsets is not None:
-            matrix.offsets = self.offsets.copy()
+            matrix.offsets = own(self.offsets)
         else:
             matrix.coords = tuple(indices)
         return matrix
@@ -168,8 +169,10 @@ class Structure:
             places = {axis: index[start : start + step] for axis, index in self.indices.items()}
             segments = np.zeros(len(values), np.intp)
             if self.indptr is not None:
-                stored = np.arange(start, start + len(values), dtype=self.indptr.dtype)
-                segments = self.indptr.searchsorted(stored, "right") - 1
+                ends = np.array([start, start + len(values)], self.indptr.dtype)
+                first, last = self.indptr.searchsorted(ends, "right")
+                lengths = np.diff(self.indptr[first:last], prepend=ends[0], append=ends[1])
+                segments = np.arange(first - 1, last).repeat(lengths)
             rows, columns = (places.get(axis, segments) for axis in (0, 1))
             if values.ndim == 3:
                 block, i, j = np.indices(values.shape).reshape(3, -1)

@@ -1,5 +1,8 @@
 """Products of a sparse matrix with vectors, and its weighted means."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from rowscale._kernels.reduce_sparse import sparse_product
@@ -16,7 +19,7 @@ def sum_along(
     length = (*source.shape, 1)[1 - axis]
     if source.format in ("bsr", "dia") or len(source.shape) == 1:
         source.check_all_indices()
-        sums = np.zeros(length, np.complex128 if source.data.dtype.kind == "c" else np.float64)
+        sums = np.zeros(length, _wide(source))
         with np.errstate(all="ignore"):
             for values, *places in source.entries():
                 factors = np.multiply(vector[places[axis]], scale, dtype=np.float64)
@@ -42,32 +45,62 @@ def sum_along(
     return from_reals(parts)
 
 
-def line_of(source: Structure, axis: int, place: int) -> Array:
-    """A row (axis 0) or a column, dense and with its duplicates summed."""
-    if source.format == "csr" and axis not in source.indices and axis == 0:
-        row = np.zeros(source.shape[1], complex if source.data.dtype.kind == "c" else float)
-        span = slice(*source.matrix.indptr[place : place + 2])
-        np.add.at(row, source.indices[1][span], source.data[span].astype(row.dtype))
-        return row
-    unit = np.zeros((*source.shape, 1)[axis])
-    unit[place] = 1
-    return sum_along(source, axis, unit)
-
-
 def column_means(source: Structure, weights: HostVector) -> tuple[Array, list[int]]:
     """The weighted means, and the columns that hold one number in all weighted rows."""
     survey = weights.survey
     means = sum_along(source, 0, weights.values, scale=survey.scale)  # checks the indices
     with np.errstate(all="ignore"):
         means /= survey.total
-        row = line_of(source, 0, survey.heaviest)
-        stored = row.nonzero()[0]
-        row = row[stored]
+        columns, values = _row(source, survey.witnesses[0])
         # A constant column's mean is its value, up to the rounding of the sum.
-        is_near = abs(means[stored] / row - 1) <= (source.shape[0] + 4) * 2.0**-52
-    constant = []
-    for column, value in zip(stored[is_near].tolist(), row[is_near], strict=True):
-        if np.all(line_of(source, 1, column) == value, where=weights.values > 0):
-            means[column] = value
-            constant.append(column)
-    return means, constant
+        is_near = abs(means[columns] / values - 1) <= (source.shape[0] + 4) * 2.0**-52
+    columns, values = columns[is_near], values[is_near]
+    if len(columns):
+        is_constant = _hold_only(source, columns, values, weights.values > 0)
+        columns = columns[is_constant]
+        means[columns] = values[is_constant]
+    return means, columns.tolist()
+
+
+def _row(source: Structure, place: int) -> tuple[Array, Array]:
+    """The columns and values of a row, with its duplicates summed."""
+    if source.format == "csr" and len(source.shape) == 2:
+        row = np.zeros(source.shape[1], _wide(source))
+        span = slice(*source.matrix.indptr[place : place + 2])
+        np.add.at(row, source.indices[1][span], source.data[span].astype(row.dtype))
+    else:
+        unit = np.zeros(source.shape[0])
+        unit[place] = 1
+        row = sum_along(source, 0, unit)
+    columns = row.nonzero()[0]
+    return columns, row[columns]
+
+
+def _hold_only(source: Structure, columns: Array, values: Array, is_present: Array) -> Array:
+    """Whether each of these columns holds its value in every present row."""
+    is_asked = np.zeros((*source.shape, 1)[1], bool)
+    is_asked[columns] = True
+
+    def entries() -> Iterator[tuple[Array, Array, Array]]:
+        for stored, rows, at in source.entries():
+            keep = is_asked[at].nonzero()[0]
+            keep = keep[is_present[rows[keep]]]
+            yield stored[keep].astype(values.dtype), rows[keep], columns.searchsorted(at[keep])
+
+    counts, is_equal = np.zeros(len(columns), np.intp), np.ones(len(columns), bool)
+    for stored, _, which in entries():
+        np.add.at(counts, which, 1)
+        is_equal[which[stored != values[which]]] = False
+    n_present = np.count_nonzero(is_present)
+    if source.format == "dia" or source.checked_matrix().has_canonical_format:
+        return is_equal & (counts == n_present)
+    for k in np.flatnonzero(counts >= n_present):  # duplicates may make it up
+        line = np.zeros(len(is_present), values.dtype)
+        for stored, rows, which in entries():
+            np.add.at(line, rows[which == k], stored[which == k])
+        is_equal[k] = np.all(line == values[k], where=is_present)
+    return is_equal & (counts >= n_present)
+
+
+def _wide(source: Structure) -> type[np.inexact[Any]]:
+    return np.complex128 if source.data.dtype.kind == "c" else np.float64
