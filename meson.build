@@ -10,6 +10,7 @@ project(
 py = import('python').find_installation(pure: false)
 numpy = dependency('numpy')
 libm = meson.get_compiler('c').find_library('m', required: false)
+fused = meson.get_compiler('c').get_supported_arguments('-ffp-contract=fast')
 checked = get_option('boundscheck')
 
 add_project_arguments(
@@ -29,17 +30,20 @@ add_project_arguments(
 )
 
 install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_directories: [
-  '__pycache__', '_operands/__pycache__', '_kernels/__pycache__', 'sklearn/__pycache__',
+  '__pycache__', '_fitting/__pycache__',
+  '_operands/__pycache__', '_kernels/__pycache__', 'sklearn/__pycache__',
 ])
 
 foreach kernel : [
-  'check_indices', 'check_overlap', 'check_weights', 'grid', 'reduce_dense',
+  'check_indices', 'check_overlap', 'check_weights', 'gram_blocks', 'gram_dense',
+  'gram_sparse', 'gram_tile', 'grid', 'reduce_dense',
   'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
   'write_queue',
 ]
   py.extension_module(
     kernel,
     'src/rowscale/_kernels' / kernel + '.pyx',
+    c_args: kernel == 'gram_tile' ? fused : [],  # sums need not keep NumPy's bits
     dependencies: [numpy, libm],
     subdir: 'rowscale/_kernels',
     install: true,

@@ -22,7 +22,7 @@ install_and_test wheel python3 "${wheel}[test]"
 
 # The oldest supported releases, of the build tools too.
 python3 -m venv oldest-tools
-oldest-tools/bin/pip install -q meson-python==0.18.0 meson==1.4.0 Cython==3.1.0 numpy==2.1.0 ninja
+oldest-tools/bin/pip install -q meson-python==0.18.0 meson==1.4.0 Cython==3.1.0 numpy==2.1.0 scipy==1.15.0 ninja
 PATH="$work/oldest-tools/bin:$PATH" pip wheel -q --no-deps --no-build-isolation --no-cache-dir -w old "$sdist"
 install_and_test oldest python3 -c "$root/ci/oldest.txt" "$(echo "$work"/old/*.whl)[test]"
 oldest/bin/python "$root/ci/sklearn_suite.py"

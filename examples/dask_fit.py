@@ -11,6 +11,7 @@ import rowscale
 WORKER_BYTES = 500_000_000
 ROWS_A_CHUNK = 100_000
 TRUE_COEF = np.linspace(-1, 1, 20)
+TRUE_INTERCEPT = 7
 
 
 def main(gigabytes):
@@ -18,16 +19,11 @@ def main(gigabytes):
     rng = da.random.default_rng(0)
     X = rng.uniform(-1, 1, (n_rows, len(TRUE_COEF)), chunks=(ROWS_A_CHUNK, -1))
     noise_scale = rng.uniform(0.1, 3, n_rows, chunks=ROWS_A_CHUNK)
-    y = X @ TRUE_COEF + noise_scale * rng.normal(size=n_rows, chunks=ROWS_A_CHUNK)
+    noise = noise_scale * rng.normal(size=n_rows, chunks=ROWS_A_CHUNK)
+    y = X @ TRUE_COEF + TRUE_INTERCEPT + noise
 
-    X, y, _ = rowscale.rescale_data(X, y, noise_scale**-2)
+    lazy_fit = rowscale.lstsq(X, y, noise_scale**-2, fit_intercept=True)
 
-    # One Gram matrix holds both sides of the normal equations, so one pass does.
-    table = da.hstack([X, y[:, None]]).rechunk({1: -1})
-    width = table.shape[1]
-    grams = table.map_blocks(
-        lambda t: (t.T @ t)[None], chunks=(1, width, width), new_axis=2, dtype=float
-    )
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -36,11 +32,11 @@ def main(gigabytes):
         dashboard_address="127.0.0.1:0",
     )
     with cluster, Client(cluster) as client:
-        future = client.compute(grams.sum(axis=0))
-        progress(future)
-        gram = future.result()
+        futures = client.compute([lazy_fit.coef, lazy_fit.intercept])
+        progress(futures)
+        coef, intercept = client.gather(futures)
 
-    error = np.abs(np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]) - TRUE_COEF).max()
+    error = max(np.abs(coef - TRUE_COEF).max(), abs(intercept - TRUE_INTERCEPT))
     print(f"\n{X.nbytes / 1e9:.1f} GB on two workers of {WORKER_BYTES / 1e9} GB each")
     print(f"largest error in a coefficient: {error:.1e}")
     assert error < 6 / np.sqrt(n_rows)

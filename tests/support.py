@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import rowscale
 from rowscale._kernels.rowscale_pool import swap_grain
 from rowscale._threads import read_threads
 
@@ -139,6 +140,30 @@ def assert_same(actual, expected):
     for a, b in ((actual.real, expected.real), (actual.imag, expected.imag)):
         np.testing.assert_array_equal(a, b)
         assert (np.signbit(a) == np.signbit(b))[b == b].all()
+
+
+def assert_same_fits(arguments, reference, fetch=lambda result: result):
+    """All three functions agree on two forms of (X, y, weights), up to rounding."""
+
+    def results(*data):
+        for center in (False, True):
+            yield rowscale.gram(*data, center=center)
+            yield rowscale.lstsq(*data, fit_intercept=center)
+            yield rowscale.lstsq(*data, fit_intercept=center, alpha=0.7)
+            yield rowscale.compress_data(*data, center=center)
+
+    for lazy, expected in zip(results(*arguments), results(*reference), strict=True):
+        actual = fetch(lazy)
+        assert [getattr(x, "shape", ()) for x in lazy] == [np.shape(x) for x in actual]
+        if isinstance(expected, rowscale.CompressedData):  # its rows are not unique
+            actual, expected = (
+                (*rowscale.gram(*x[:2])[:3], *x[2:]) for x in (actual, expected)
+            )
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert (ours is None) == (theirs is None)
+            if ours is not None:
+                assert np.shape(ours) == np.shape(theirs)
+                np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11)
 
 
 def blank(X):

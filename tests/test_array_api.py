@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import array_api_compat as compat
@@ -7,9 +8,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from rowscale import center_and_rescale, rescale_data, scale_columns, scale_rows
+from rowscale import center_and_rescale, gram, lstsq, rescale_data, scale_columns, scale_rows
 
-from .support import assert_same, run_script, scaled, sparse, values, weights
+from .exact import assert_accurate
+from .support import assert_same, assert_same_fits, run_script, scaled, sparse, values, weights
+from .test_lstsq import conditioned, dummies
 
 
 def _strict(device):
@@ -375,3 +378,76 @@ def test_torch_columns_of_one_table_under_autograd(torch):
 def test_traced_weights_whose_sum_overflows(jax):
     mean = jax.jit(lambda X, w: center_and_rescale(X, None, w).X_offset)
     assert_allclose(mean(np.float32([1, 3]), np.float32([3.3e38, 3.3e37])), 13 / 11, rtol=1e-6)
+
+
+def fetched(backend, like, result):
+    assert all(x is None or compat.device(x) == compat.device(like) for x in result)
+    return type(result)(*(None if x is None else backend.get(x) for x in result))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("shape", [(3, 5), (50, 5), (30_001, 5)])
+@pytest.mark.parametrize("all_on_device", [False, True])
+def test_fits_match_numpy(backend, dtype, shape, all_on_device):
+    X, w = (values(shape) * 30).astype(dtype), weights(shape[0], dtype)
+    y = values((shape[0], 2) if all_on_device else shape[0], seed=2)
+    w[0], w[1], y[1] = 1, 0, np.nan
+    others = (backend.put(y), backend.put(w)) if all_on_device else (y, w)
+    X_there = backend.put(X)
+    assert_same_fits((X_there, *others), (X, y, w), lambda x: fetched(backend, X_there, x))
+
+
+@pytest.mark.parametrize("exponent", [0, 4, 8, 12])
+def test_fits_are_as_accurate_as_qr(backend, exponent):
+    X, w = (
+        conditioned(60, np.geomspace(1, 10.0**-exponent, 5)) * [1, 1e6, 1, 1e-6, 1],
+        weights(60),
+    )
+    y, X_there = X @ [1, 1e-6, 2, 1e6, 3] + 1e-6 * values(60), backend.put(X)
+    assert_accurate(fetched(backend, X_there, lstsq(X_there, y, w)), X, y, w, False)
+
+
+def test_fits_with_dummies_timestamps_and_a_constant(backend):
+    X = np.column_stack([dummies(90, 4), 1.7e9 + 3e3 * values(90), np.full(90, 0.1)])
+    X_there, y, w = backend.put(X), values(90, seed=2), weights(90)
+    fit = fetched(backend, X_there, lstsq(X_there, y, w, fit_intercept=True))
+    assert (fit.rank, fit.coef[-1]) == (4, 0)
+    assert_allclose(fit.coef, lstsq(X, y, w, fit_intercept=True).coef, rtol=1e-10)
+
+
+def test_refusals_of_fits(backend):
+    X, y, put = np.ones((4, 2)), np.ones(4), backend.put
+    assert backend.get(gram(put(X), None, put(np.array([2, -1, 3, 1]))).XtX)[0, 0] == 5
+    with pytest.raises(ValueError, match="finite, but is nan at position 1"):
+        gram(put(X), None, put(np.array([1, np.nan, 1, 1])))
+    X[2, 1] = np.inf
+    for arguments, message in [
+        ((put(X), y), "X has inf in row 2, column 1"),
+        ((put(y), X), "y has inf in row 2, column 1"),
+        ((put(y * 1j), y), "X must be real"),
+        ((put(y), y, put(-y)), "not negative"),
+        ((put(y), y, put(0 * y)), "sums to zero"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            lstsq(*arguments)
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_torch_gradients_of_fits(torch, center):
+    arrays = values((8, 3)), values(8, seed=2), weights(8)
+    inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
+    assert torch.autograd.gradcheck(lambda *x: gram(*x, center=center)[:3], inputs)
+    for alpha in (0, 1):
+        fit = partial(lstsq, fit_intercept=center, alpha=alpha)
+        assert torch.autograd.gradcheck(lambda *x, fit=fit: fit(*x)[:2], inputs)
+
+
+def test_jax_traces_fits_in_float32(jax):
+    X, y, w = values((500, 3), "f4"), values(500, "f4", 2), weights(500, "f4")
+    fit = partial(lstsq, fit_intercept=True)
+    for traced in (jax.jit(fit)(X, y, w), jax.jit(lambda w: fit(X, y, w))(w)):
+        assert traced.rank == 3
+        assert_allclose(traced.coef, fit(X, y, w).coef, atol=1e-6)
+    assert_allclose(jax.jit(gram)(X, y, w).XtX, gram(X, y, w).XtX, atol=1e-4)
+    slope = jax.grad(lambda y: fit(jax.numpy.array(X), y, w).coef[0])(y)
+    assert_allclose(slope, fit(X, np.eye(500), w).coef[0], atol=1e-6)

@@ -19,7 +19,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("module", [rowscale._scaling, rowscale.sklearn])
+@pytest.mark.parametrize("module", [rowscale._scaling, rowscale._fitting, rowscale.sklearn])
 def test_docstrings(module):
     result = doctest.testmod(module)
     assert result.attempted

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from rowscale import center_and_rescale, rescale_data, scale_rows
+from rowscale import center_and_rescale, lstsq, rescale_data, scale_rows
 from rowscale._kernels.check_indices import first_fall
 from rowscale._kernels.scale_dense import DenseScaling
 
@@ -101,3 +101,11 @@ def test_each_formulaic_matrix_is_what_it_wraps():
     for X in (dense, matrix):
         assert scale_rows(X, [2, 3], inplace=True) is X
         assert X[1, 0] == 6
+
+
+def test_a_formula_design_has_its_own_column_of_ones():
+    df = pd.DataFrame({"x": [0.0, 1, 2], "y": [1, 2, 5], "w": [1, 1, 4]})
+    y, X = formulaic.model_matrix("y ~ x", df)
+    fit = lstsq(X, y, df["w"], fit_intercept=True)
+    assert fit.coef[0] == 0
+    np.testing.assert_allclose([fit.coef[1], fit.intercept], [[15 / 7], [13 / 21]])

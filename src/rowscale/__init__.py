@@ -3,6 +3,7 @@
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING
 
+from rowscale._fitting import CompressedData, Fit, Gram, compress_data, gram, lstsq
 from rowscale._scaling import (
     CenteredData,
     center_and_rescale,
@@ -15,7 +16,13 @@ __version__ = metadata.version("rowscale")
 __all__ = [
     "CenteredData",
     "CenteredOperator",
+    "CompressedData",
+    "Fit",
+    "Gram",
     "center_and_rescale",
+    "compress_data",
+    "gram",
+    "lstsq",
     "rescale_data",
     "scale_columns",
     "scale_rows",

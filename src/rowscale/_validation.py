@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,3 +51,10 @@ def refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
         raise ValueError(
             f"{name} has a missing value at position {missing.argmax()}; fill it in or drop it"
         )
+
+
+def refuse_value(name: str, value: object, row: object, column: object) -> NoReturn:
+    raise ValueError(
+        f"{name} has {value} in row {row}, column {column}; fill it in, or give that row "
+        "the weight zero"
+    )

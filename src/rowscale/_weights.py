@@ -18,8 +18,14 @@ def refuse_weight(position: int, weight: object) -> NoReturn:
     )
 
 
+def refuse_infinite_weight(position: int, weight: object) -> NoReturn:
+    raise ValueError(f"sample_weight must be finite, but is {weight} at position {position}")
+
+
 def refuse_zero_sum() -> NoReturn:
-    raise ValueError("sample_weight sums to zero, so there is no weighted mean")
+    raise ValueError(
+        "sample_weight sums to zero, so no row counts; give some row a positive weight"
+    )
 
 
 class Vector(ABC):
@@ -82,6 +88,12 @@ class HostVector(Vector):
 
     def packed(self) -> Array:
         return as_factors(self.values)
+
+    def check_finite(self) -> None:
+        """For weights that may be negative."""
+        distinct = self.values if self.values.strides[0] else self.values[:1]
+        for position in (~np.isfinite(distinct)).nonzero()[0][:1].tolist():
+            refuse_infinite_weight(self.first_position + position, distinct[position])
 
     @cached_property
     def survey(self) -> Survey:

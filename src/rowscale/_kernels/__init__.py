@@ -18,6 +18,9 @@ Reductions and checks run at once, and write nothing of the caller's:
     weighted column sums    reduce_dense.add_rows, reduce_sparse.accumulate
     the centring operator   reduce_sparse.accumulate
     weights and roots       check_weights
+    Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and
+                            gram_sparse.add_rows, both on gram_blocks
+    steps of a sparse fit   gram_sparse.multiply_rows
     index arrays            check_indices.scan
     shared memory           check_overlap
 

@@ -48,7 +48,7 @@ cdef inline inlined accumulate(
     const Operands* operands, Indices indices, double* out,
     Py_ssize_t start, Py_ssize_t stop, Route route, bint* failed,
 ) noexcept nogil:
-    """Indices are tested a cached block at a time, which costs less than a pass of their own."""
+    """Indices are tested a cached block at a time, which is quicker than a pass for them."""
     cdef double[BLOCK] spare
     cdef const Grid* data = &operands.data
     cdef Indices major = operands.major

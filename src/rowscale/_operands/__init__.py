@@ -26,6 +26,8 @@ def read_operand(name: str, value: Any, threads: Threads) -> Operand:
         raise TypeError(
             f"{name} has the unsupported type {kind.__module__}.{kind.__name__}; pass a "
             "NumPy, SciPy, Dask or Array API array, or an eager pandas or polars frame"
+            + ". For h5py or Zarr data, pass dask.array.from_array of it"
+            * hasattr(value, "chunks")
         )
     if not 0 < len(operand.shape) < 3:
         raise ValueError(f"{name} must be 1-D or 2-D, but has {len(operand.shape)} dimensions")

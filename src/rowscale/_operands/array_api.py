@@ -21,6 +21,8 @@ _WHOLE = slice(None)
 
 
 class DeviceArray(Operand):
+    computed_by = "library"
+
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         devices.check_dense(name, value)
         super().__init__(name, value, threads)
@@ -109,20 +111,31 @@ class DeviceArray(Operand):
             kept = xp.astype(value, dtype, copy=devices.needs_gradient(value))
         return DeviceVector(kept, self.threads)
 
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        if devices.is_traced(self.value):
+            raise TypeError(f"JAX is tracing {self.name}, so X must be a JAX array as well")
+        return Dense(self.name, devices.to_numpy(self.value), self.threads).dense_columns(
+            weights
+        )
+
     def place(self, vector: Vector) -> Any:
-        xp, device, values = self.xp, devices.device_of(self.value), vector.values
-        with devices.computing_on(self.value):
-            if isinstance(vector, DeviceVector) and vector.xp is xp:
-                if device is None or devices.device_of(values) in (device, None):
-                    return values
-                is_wide = values.dtype == xp.float64
-                narrowed = xp.astype(values, self.widest, copy=False) if is_wide else values
-                return compat.to_device(narrowed, device)
-            values = vector.packed()
-            is_single = values.dtype == np.float32 or self.widest == xp.float32
-            with np.errstate(over="ignore"):
-                values = np.array(values, np.float32 if is_single else np.float64)
-            return xp.asarray(values, device=device)
+        xp = self.xp
+        if isinstance(vector, DeviceVector) and vector.xp is xp:
+            return self.beside(vector.values)
+        values = vector.packed()
+        is_single = values.dtype == np.float32 or self.widest == xp.float32
+        with np.errstate(over="ignore"), devices.computing_on(self.value):
+            values = np.array(values, np.float32 if is_single else np.float64)
+            return xp.asarray(values, device=devices.device_of(self.value))
+
+    def beside(self, array: Any) -> Any:
+        """An array of the same library, on the same device."""
+        device = devices.device_of(self.value)
+        if device is None or devices.device_of(array) in (device, None):
+            return array
+        if array.dtype == self.xp.float64:
+            array = self.xp.astype(array, self.widest, copy=False)
+        return compat.to_device(array, device)
 
     def parts(self, vector: Any) -> list[slice]:
         """Slices of rows that keep the temporaries small beside the data."""

@@ -2,16 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from rowscale._threads import Threads
-from rowscale._weights import Vector
+from rowscale._validation import Array
+from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
+
+
+class Compressed(NamedTuple):
+    """The checked arrays of a CSR matrix."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+    n_columns: int
 
 
 class Operand(ABC):
     """An argument in its container. A 1-D one is a column; `name` is for messages."""
 
+    computed_by: Literal["kernels", "library", "dask"] = "kernels"
     index: Any = None  # the labels of the rows
     columns: Any = None  # and of the columns
 
@@ -38,6 +49,17 @@ class Operand(ABC):
     @abstractmethod
     def as_vector(self, beside: Sequence["Operand"]) -> Vector:
         """The value as weights or factors, of any shape, for the operands `beside` it."""
+
+    @abstractmethod
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        """The real values in host memory, as 2-D arrays side by side: views if possible.
+
+        A missing value is NaN, or is refused unless its row has the weight zero.
+        """
+
+    def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
+        """The same, but sparse values stay sparse."""
+        return self.dense_columns(weights)
 
     def place(self, vector: Vector) -> Any:
         """The vector's values, where this operand computes."""

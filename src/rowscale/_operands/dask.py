@@ -17,6 +17,8 @@ from rowscale._writes import Writes
 
 
 class DaskArray(Operand):
+    computed_by = "dask"
+
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         value = value.astype(np.float64) if is_foreign(value.dtype) else value
         check_numeric(name, value.dtype)
@@ -56,7 +58,7 @@ class DaskArray(Operand):
         rows = self.place(weights).rechunk(value.chunks[:1])
         summaries = da.blockwise(
             partial(_summarise_chunk, self.name, self.threads.requested),
-            *(axes, value, axes, rows, "i", _starts(rows), "i"),
+            *(axes, value, axes, rows, "i", starts_of(rows), "i"),
             adjust_chunks={"i": 3},
             align_arrays=False,
             meta=meta,
@@ -71,6 +73,11 @@ class DaskArray(Operand):
         meta = np.empty((0,) * value.ndim, value.dtype)
         vector = LazyVector(value.map_blocks(_vector_chunk, self.name, meta=meta), self.threads)
         return vector if any(isinstance(x, DaskArray) for x in beside) else vector.to_host()
+
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        return read_operand(self.name, self.value.compute(), self.threads).dense_columns(
+            weights
+        )
 
     def place(self, vector: Vector) -> Any:
         if isinstance(vector, LazyVector):
@@ -95,7 +102,7 @@ class LazyVector(Vector):
         weights = self.values
         roots = da.blockwise(
             partial(_root_chunk, self.threads.requested),
-            *("i", weights, "i", _starts(weights), "i"),
+            *("i", weights, "i", starts_of(weights), "i"),
             adjust_chunks={"i": weights.chunks[0]},
             align_arrays=False,
             meta=np.empty(0, np.float32 if weights.dtype.char == "f" else np.float64),
@@ -106,11 +113,11 @@ class LazyVector(Vector):
         return da.from_array(data, chunks=(self.values.chunks[0], -1)[: data.ndim])
 
 
-def _starts(vector: Any) -> Any:
+def starts_of(vector: Any) -> Any:
     return da.from_array(np.cumsum((0, *vector.chunks[0][:-1])), chunks=1)
 
 
-def _weights_chunk(weights: Array, start: Array, threads: Threads) -> HostVector:
+def weights_chunk(weights: Array, start: Array, threads: Threads) -> HostVector:
     vector = HostVector(weights, threads)
     vector.first_position = int(start[0])
     return vector
@@ -123,7 +130,7 @@ def _vector_chunk(chunk: Any, name: str) -> Array:
 
 
 def _root_chunk(n_threads: int | None, weights: Array, start: Array) -> Array:
-    return _weights_chunk(weights, start, read_threads(n_threads)).roots().values
+    return weights_chunk(weights, start, read_threads(n_threads)).roots().values
 
 
 def _transform_chunk(
@@ -131,7 +138,7 @@ def _transform_chunk(
 ) -> Any:
     threads, writes = read_threads(n_threads), Writes()
     source = read_operand(name, chunk, threads)
-    _check_length(source, axis, factors)
+    check_length(source, axis, factors)
     placed = source.place(HostVector(factors, threads))
     result = source.transform(placed, axis, offsets=offsets, into=None, writes=writes)
     writes.commit(threads.most)
@@ -144,8 +151,8 @@ def _summarise_chunk(
     """Three rows: the means, and the sum and the scale of the weights for each column."""
     _check_dense(name, chunk)
     source = Dense(name, chunk, read_threads(n_threads))
-    _check_length(source, 0, weights)
-    vector = _weights_chunk(weights, start, source.threads)
+    check_length(source, 0, weights)
+    vector = weights_chunk(weights, start, source.threads)
     means = column_means(np.asarray(source.value), vector) if len(weights) else 0
     rows = means, vector.survey.total, vector.survey.scale
     return np.stack(np.broadcast_arrays(*rows, np.empty(source.shape[1:] or 1))[:3]).reshape(
@@ -165,7 +172,7 @@ def _merge_means(summaries: Array) -> Any:
     return Dense("X", summaries[::3], threads).means(HostVector(weights, threads))
 
 
-def _check_length(chunk: Operand, axis: int, vector: Array) -> None:
+def check_length(chunk: Operand, axis: int, vector: Array) -> None:
     if vector.shape != (*chunk.shape, 1)[axis : axis + 1]:
         raise ValueError(
             f"a chunk of shape {chunk.shape} met a vector of shape {vector.shape}; "
@@ -177,5 +184,5 @@ def _check_dense(name: str, chunk: Any) -> None:
     if not isinstance(chunk, np.ndarray) or np.ma.is_masked(chunk):
         raise TypeError(
             f"{name} has {type(chunk).__name__} chunks, but centring needs dense chunks "
-            "with no masked values; use rescale_data with a column of ones instead"
+            "with no masked values; use lstsq, or rescale_data with a column of ones"
         )

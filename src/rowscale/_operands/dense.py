@@ -11,7 +11,14 @@ from rowscale._kernels.rowscale_pool import Job
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._threads import Threads
-from rowscale._validation import Array, as_numbers, check_real, refuse_missing, result_dtype
+from rowscale._validation import (
+    Array,
+    as_numbers,
+    check_real,
+    refuse_missing,
+    refuse_value,
+    result_dtype,
+)
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
@@ -59,6 +66,18 @@ class Dense(Operand):
         if self.mask is not None:
             refuse_missing(self.name, self.mask)
         return HostVector(np.asarray(self.value), self.threads)
+
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        check_real(self.name, self.value.dtype, self.value.dtype.kind != "c")
+        shape = (*self.shape, 1)[:2]
+        if self.mask is not None and weights is None:
+            return [np.ma.filled(self.value.astype(np.float64), np.nan).reshape(shape)]
+        if self.mask is not None and weights is not None:
+            mask = self.mask.reshape(shape)
+            for row in (mask.any(axis=1) & (weights.values != 0)).nonzero()[0][:1]:
+                position = weights.first_position + row
+                refuse_value(self.name, "a masked value", position, mask[row].argmax())
+        return [np.asarray(self.value).reshape(shape)]
 
     def _empty_result(self) -> Array:
         value = self.value

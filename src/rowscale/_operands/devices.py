@@ -97,3 +97,10 @@ def check_writable(name: str, target: Any, with_gradient: bool) -> None:
             target.index_add_(target.ndim, source.long(), source)
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"{name} cannot be written to in place: {error}") from None
+
+
+def matmul(a: Any, b: Any) -> Any:
+    """On a GPU, JAX would by default round float32 factors to ten bits."""
+    if compat.is_jax_array(a):
+        return sys.modules["jax"].numpy.matmul(a, b, precision="highest")
+    return a @ b

@@ -11,8 +11,8 @@ from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Operand
 from rowscale._operands.dense import centering_jobs, column_means
-from rowscale._validation import Array, result_dtype
-from rowscale._weights import Vector
+from rowscale._validation import Array, check_real, result_dtype
+from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
 
@@ -83,6 +83,22 @@ class Frame(Operand):
             for span, array in group.pieces():
                 means[group.positions[span]] = column_means(array, host)
         return means[0] if len(self.shape) == 1 else means
+
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        return self.in_order(self.groups)
+
+    def in_order(self, groups: list[Group]) -> list[Array]:
+        """The groups' real columns, in the frame's order."""
+        placed = {}
+        for group in groups:
+            for span, array in group.pieces():
+                check_real(self.name, array.dtype, array.dtype.kind != "c")
+                positions = group.positions[span]
+                if positions[-1] - positions[0] < len(positions):
+                    placed[positions[0]] = array
+                else:
+                    placed |= {k: array[:, j : j + 1] for j, k in enumerate(positions)}
+        return [placed[k] for k in sorted(placed)]
 
     def refuse_column(self, label: object, dtype: object) -> NoReturn:
         raise TypeError(

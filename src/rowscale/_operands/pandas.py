@@ -1,6 +1,6 @@
 """pandas frames and series."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
@@ -10,12 +10,12 @@ import pandas as pd
 
 from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
-from rowscale._operands.base import Operand
+from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
 from rowscale._operands.frame import Frame, Group
 from rowscale._threads import Threads
 from rowscale._validation import Array, as_numbers, refuse_missing, result_dtype
-from rowscale._weights import Vector
+from rowscale._weights import HostVector, Vector
 
 _SHORT = 2048  # rows; copying a shorter column costs less than pandas' view of it
 _FRAGMENTED = 100  # blocks, from which pandas warns when a column is added
@@ -130,6 +130,30 @@ class PandasFrame(Frame):
             refuse_missing(self.name, value.isna().to_numpy())
         numbers = value.to_numpy().reshape(self.shape)
         return Dense(self.name, numbers, self.threads).as_vector(beside)
+
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        return self._with_sparse(lambda column: np.asarray(column)[:, None])
+
+    def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
+        if not any(isinstance(dtype, pd.SparseDtype) for dtype in self._dtypes):
+            return self.dense_columns(weights)
+        from scipy.sparse import coo_array, hstack
+
+        # One column at a time is dense, whatever its fill value.
+        pieces = self._with_sparse(lambda column: coo_array(np.asarray(column, float)[:, None]))
+        pieces = [x.astype(np.float64) for x in pieces]
+        matrix = hstack(list(map(coo_array, pieces)), "csr")
+        return Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
+
+    def _with_sparse(self, convert: Callable[[Any], Any]) -> list[Any]:
+        sparse = [
+            k for k, dtype in enumerate(self._dtypes) if isinstance(dtype, pd.SparseDtype)
+        ]
+        for k in sparse:
+            if self._dtypes[k].kind not in "fiub":
+                self.refuse_column(self._column(k).name, self._dtypes[k])
+        groups = [Group([k], [convert(self._column(k))]) for k in sparse]
+        return self.in_order(self.read_groups(sparse) + groups)
 
     def labels_as_row(self, expected: Any) -> Any:
         is_column = self.shape[1] == 1 and expected is not None and self.index[0] in expected

@@ -17,13 +17,13 @@ from rowscale._kernels.scale_sparse import (
     GatherScaling,
     SegmentScaling,
 )
-from rowscale._operands.base import Operand, unwrapped
+from rowscale._operands.base import Compressed, Operand, unwrapped
 from rowscale._operands.dense import Dense
 from rowscale._operands.sparse_structure import Structure
 from rowscale._operands.sparse_sums import column_means
 from rowscale._threads import Threads
-from rowscale._validation import Array, result_dtype
-from rowscale._weights import Vector
+from rowscale._validation import Array, check_real, result_dtype
+from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
 _SPARSE = (scipy.sparse.sparray, scipy.sparse.spmatrix)
@@ -80,6 +80,26 @@ class Sparse(Operand):
 
     def as_vector(self, beside: Sequence[Operand]) -> NoReturn:
         raise TypeError(f"{self.name} must be dense, not sparse; pass {self.name}.toarray()")
+
+    def dense_columns(self, weights: HostVector | None) -> list[Array]:
+        source, values = self.read_structure(), np.empty((*self.shape, 1)[:2])
+        check_real(self.name, source.data.dtype, source.data.dtype.kind != "c")
+        source.check_all_indices()
+        source.fill(values)
+        return [values]
+
+    def to_columns(self, weights: HostVector) -> Compressed:
+        source = self.read_structure()
+        check_real(self.name, source.data.dtype, source.data.dtype.kind != "c")
+        if source.format != "csr" or len(self.shape) == 1:
+            matrix = source.checked_matrix()
+            if source.format != "csc" or matrix.dtype not in (np.float32, np.float64):
+                matrix.data = matrix.data.astype(np.float64, copy=False)  # to sum duplicates in
+            matrix = matrix.reshape((*self.shape, 1)[:2]).tocsr()
+            source = Structure(self.name, matrix, self.threads.most)
+        source.check_all_indices()
+        assert source.indptr is not None
+        return Compressed(source.data, source.indices[1], source.indptr, source.shape[1])
 
     def filled(self, into: Any) -> tuple[Operand, Any]:
         if isinstance(unwrapped(into), _SPARSE):

@@ -1,0 +1,166 @@
+"""Weighted fits in one pass: each block is rescaled and reduced while it is in the cache."""
+
+from math import inf
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from rowscale._arguments import deferred, read_rows, read_vector
+from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem
+from rowscale._threads import read_threads
+
+__all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq"]
+
+
+def gram(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    center: bool = False,
+    n_threads: int | None = None,
+) -> Gram:
+    """The weighted products ``X'SX``, ``X'Sy`` and ``y'Sy``, where ``S = diag(sample_weight)``.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n_samples,) or (n_samples, n_features)
+        Real numbers. It is never copied if it is dense or CSR.
+    y : like X, of shape (n_samples,) or (n_samples, n_targets), optional
+    sample_weight : array-like of shape (n_samples,) or (n_samples, 1), scalar or None
+        Finite. A row of weight zero is absent, whatever it holds. Weights may be negative,
+        unless `center` is set.
+    center : bool, default=False
+        Take the products about the weighted means.
+    n_threads : int, optional
+        The most threads to use. By default all cores, if the input is large.
+
+    Returns
+    -------
+    Gram
+        The named tuple ``(XtX, Xty, yty, X_offset, y_offset, weight_sum, groups)``, in
+        float64. ``XtX`` is dense and exactly symmetric, and ``yty`` has one value a target.
+        The offsets are the means, or None without `center`. The y fields are None if y is.
+
+    Examples
+    --------
+    >>> import rowscale
+    >>> rowscale.gram([[1, 0], [1, 1], [1, 2], [1, 3]], None, [2, -1, 3, 1]).XtX
+    array([[ 5.,  8.],
+           [ 8., 20.]])
+    """
+    problem = _read_problem(X, y, sample_weight, n_threads)
+    return problem.shaped(problem.gram(bool(center)), "Xty", "yty", "y_offset")
+
+
+def compress_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    center: bool = False,
+    n_threads: int | None = None,
+) -> CompressedData:
+    """A small unweighted problem with the same loss, which any solver can take.
+
+    For every ``coef`` and each target, ``sum((c.y - c.X @ coef)**2)`` is the weighted sum
+    of squared residuals of the input, or with `center` of the centred input.
+
+    Parameters
+    ----------
+    X, y, sample_weight, center, n_threads
+        As in `gram`. The weights must not be negative or all zero, and the data must be
+        finite in every row that has weight.
+
+    Returns
+    -------
+    CompressedData
+        The named tuple ``(X, y, X_offset, y_offset, weight_sum)``, dense and in float64,
+        with at most ``n_features + 1`` rows. With `center`, the intercept is
+        ``y_offset - X_offset @ coef``.
+
+    Examples
+    --------
+    >>> import rowscale, scipy.optimize
+    >>> c = rowscale.compress_data([[1, 0], [1, 1], [1, 2]], [3, 2, 0], [1, 1, 4])
+    >>> scipy.optimize.nnls(c.X, c.y)[0].round(4)
+    array([0.8333, 0.    ])
+    """
+    problem = _read_problem(X, _required(y), sample_weight, n_threads)
+    return problem.shaped(problem.compress(bool(center)), "y", "y_offset")
+
+
+def lstsq(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    fit_intercept: bool = False,
+    alpha: float = 0.0,
+    n_threads: int | None = None,
+) -> Fit:
+    """Minimise the weighted sum of squared residuals, plus ``alpha * sum(coef**2)``.
+
+    Parameters
+    ----------
+    X, y, sample_weight, n_threads
+        As in `compress_data`.
+    fit_intercept : bool, default=False
+        Fit an intercept, which is not penalised. A constant column then gets 0.
+    alpha : float, default=0.0
+        The ridge penalty, finite and not negative.
+
+    Returns
+    -------
+    Fit
+        The named tuple ``(coef, intercept, rank, rss, groups)``. ``coef`` has the shape
+        (n_features,) or (n_features, n_targets), and the least norm if several fit as well.
+        ``rank`` is that of X, centred if there is an intercept, or None if X is sparse and
+        so wide that the fit was iterated. ``rss`` is the loss without the penalty.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If an iterated fit does not converge.
+
+    Examples
+    --------
+    >>> import rowscale
+    >>> fit = rowscale.lstsq([0, 1, 2], [1, 2, 5], [1, 1, 4], fit_intercept=True)
+    >>> print(f"{fit.coef[0]:.4f} {fit.intercept:.4f}")
+    2.1429 0.6190
+    """
+    penalty = alpha[()] if isinstance(alpha, np.ndarray) else alpha
+    if not isinstance(penalty, Real):
+        raise TypeError(f"alpha must be one real number, not {alpha!r}")
+    if not 0 <= float(penalty) < inf:
+        raise ValueError(f"alpha must be finite and not negative, but is {alpha}")
+    problem = _read_problem(X, _required(y), sample_weight, n_threads)
+    fit = problem.lstsq(bool(fit_intercept), float(penalty))
+    return problem.shaped(fit, "coef", "intercept", "rss")
+
+
+def _required(y: Any) -> Any:
+    if y is None:
+        raise TypeError("y must be an array, not None; for the products of X alone, use gram")
+    return y
+
+
+def _read_problem(X: Any, y: Any, sample_weight: Any, n_threads: int | None) -> Problem:
+    """The problem, computed where X is. The modules load on first use, with SciPy."""
+    operands = read_rows(X, y, read_threads(n_threads))
+    given = 1.0 if sample_weight is None else sample_weight
+    weights = read_vector("sample_weight", given, operands, 0)
+    operands = deferred(operands, weights)
+    if operands[0].computed_by == "dask":
+        from rowscale._fitting.lazy import LazyProblem
+
+        return LazyProblem(operands, weights)
+    if operands[0].computed_by == "library":
+        from rowscale._fitting.device import DeviceProblem
+
+        return DeviceProblem(operands, weights)
+    from rowscale._fitting.host import HostProblem
+
+    return HostProblem(operands, weights)

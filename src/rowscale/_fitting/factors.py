@@ -1,0 +1,147 @@
+"""A few rows that stand for a least squares problem, and the solutions that they give."""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, qr, svd
+
+from rowscale._fitting.problem import RANK_TOLERANCE
+from rowscale._validation import Array
+
+
+class Factor(NamedTuple):
+    """Rows of `[X, y]`, one for each pivot, and then one with only the residual norms.
+
+    The pivots are the columns of X that span the others. In them, the rows are triangular.
+    """
+
+    rows: Array
+    pivots: Array
+    n_features: int
+
+
+def column_norms(rows: Array) -> Array:
+    """Without the overflow or underflow of squares."""
+    largest = abs(rows).max(axis=0, initial=0)
+    return largest * np.sqrt(((rows / np.where(largest > 0, largest, 1)) ** 2).sum(axis=0))
+
+
+def solve_upper(triangle: Array, right: Array, transposed: bool = False) -> Array:
+    """Only the upper triangle is read."""
+    if not right.size:
+        return right.copy()
+    solution: Array = lapack.dtrtrs(triangle, right, trans=int(transposed))[0]
+    return solution
+
+
+def with_residuals(top: Array, residuals: Array) -> Array:
+    rows = np.zeros((len(top) + 1, top.shape[1]))
+    rows[:-1], rows[-1, top.shape[1] - len(residuals) :] = top, residuals
+    return rows
+
+
+def triangulate(rows: Array, n_lead: int) -> Array:
+    """At most `n_lead + 1` rows with the same problem for each column after the lead."""
+    (triangle,) = qr(rows, mode="r", check_finite=False)
+    return with_residuals(triangle[:n_lead], column_norms(triangle[n_lead:, n_lead:]))
+
+
+def reveal(rows: Array, p: int, first: int | None = None) -> Factor:
+    """The factor of any rows, by QR with pivoting on columns of unit norm."""
+    norms = column_norms(rows[:, :p])
+    if not norms.any():
+        return Factor(with_residuals(rows[:0], column_norms(rows[:, p:])), np.empty(0, int), p)
+    units = np.where(norms > 0, norms, 1)
+    if first is not None:
+        units[first] /= 2
+    (packed, tau), triangle, order = qr(
+        np.divide(rows[:, :p], units, order="F"), True, None, "raw", True, False
+    )
+    rank = np.count_nonzero(abs(triangle.diagonal()) > RANK_TOLERANCE)
+    y = rows[:, p:]
+    if y.size:
+        y = lapack.dormqr("L", "T", packed[:, : len(tau)], tau, y, 64 * y.shape[1])[0]
+    top = np.empty((rank, rows.shape[1]))
+    top[:, order], top[:, p:] = triangle[:rank] * units[order], y[:rank]
+    return Factor(with_residuals(top, column_norms(y[rank:])), order[:rank], p)
+
+
+def uncentered(factor: Factor, mean_row: Array) -> Factor:
+    """The factor with the row of the weighted means put back."""
+    rows, pivots, p = factor
+    spreads, sizes = column_norms(rows[:, :p]), abs(mean_row[:p])
+    if len(pivots) < p or (sizes > 30 * spreads).any():
+        # Eliminating the most nearly constant column first keeps large means from
+        # swamping the spreads.
+        first = np.argmax(sizes / np.maximum(spreads, sizes * 1e-30 + 1e-300))
+        return reveal(np.vstack([mean_row, rows]), p, int(first))
+    top, y, left = _join(
+        rows[:p, pivots], rows[:p, p:], mean_row[None, pivots], mean_row[None, p:]
+    )
+    result = with_residuals(rows[:p], np.hypot(rows[p, p:], left[0]))
+    result[:p, pivots], result[:p, p:] = top, y
+    return Factor(result, pivots, p)
+
+
+def solve(factor: Factor, alpha: float) -> tuple[Array, Array]:
+    """The coefficients of least norm or penalised loss, and the squared residuals."""
+    rows, pivots, p = factor
+    X, y, rss = rows[:-1, :p], rows[:-1, p:], rows[-1, p:] ** 2
+    coef = np.zeros((p, y.shape[1]))
+    if not y.size:
+        return coef, rss
+    is_free = np.count_nonzero(X, axis=0) > 0
+    is_free[pivots] = False
+    free = is_free.nonzero()[0]
+    # The free columns are `triangle @ blend`, so the pivots alone can make any fit.
+    triangle = X[:, pivots]
+    blend = _blend(triangle, X[:, free])
+    if alpha:
+        coef[pivots] = _ridge(triangle, blend, y, sqrt(alpha))
+        rss = rss + ((y - triangle @ coef[pivots]) ** 2).sum(axis=0)
+    else:
+        coef[pivots] = solve_upper(triangle, y)
+    if len(free):  # they take over as much as makes the norm least
+        left, values, right = svd(blend, False, lapack_driver="gesvd", check_finite=False)
+        coef[free] = right.T @ (left.T @ coef[pivots] / (values + 1 / values)[:, None])
+        coef[pivots] -= blend @ coef[free]
+    return coef, rss
+
+
+def _blend(triangle: Array, free: Array) -> Array:
+    """`triangle⁻¹ @ free`, without the rounding that would drag in columns of tiny units."""
+    if not free.size:
+        return free
+    blend, norms = solve_upper(triangle, free), column_norms(free)
+    noise = np.where(abs(blend) * column_norms(triangle)[:, None] < 1e-9 * norms, blend, 0)
+    return blend - noise * (column_norms(triangle @ noise) < 10 * RANK_TOLERANCE * norms)
+
+
+def _ridge(triangle: Array, blend: Array, y: Array, root: float) -> Array:
+    """The pivots' coefficients, under the penalty that is left once they are shared out."""
+    identity = np.eye(len(triangle), order="F")
+    if blend.size:
+        # That is |u|² for the coefficients `spread @ u`, if `spread @ spread.T` is I + BB'.
+        factor = lapack.dtpqrt(0, min(32, len(blend)), identity, blend[::-1].T)[0]
+        spread = factor.T[::-1, ::-1]
+        return spread @ _ridge(triangle @ spread, blend[:, :0], y, root)
+    data, penalty = (triangle, y), (identity * root, np.zeros_like(y))
+    # The heavier rows go on top, or the lighter ones would lose their digits.
+    upper, lower = (penalty, data) if root > abs(triangle).max() else (data, penalty)
+    return solve_upper(*_join(*upper, *lower)[:2])
+
+
+def _join(
+    top: Array, top_y: Array, bottom: Array, bottom_y: Array
+) -> tuple[Array, Array, Array]:
+    """The QR factorisation of a triangle over a row or a triangle: R, and Q'y in two parts."""
+    if not top.size:
+        return top, top_y, bottom_y
+    n_triangular = len(bottom) if len(bottom) == len(top) else 0
+    top, vectors, blocks, _ = lapack.dtpqrt(n_triangular, min(32, len(top)), top, bottom)
+    if top_y.size:
+        top_y, bottom_y, _ = lapack.dtpmqrt(
+            n_triangular, vectors, blocks, top_y, bottom_y, trans="T"
+        )
+    return top, top_y, bottom_y

@@ -1,0 +1,112 @@
+"""Problems in host memory, reduced by our kernels and solved by LAPACK."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from rowscale._fitting import iterative
+from rowscale._fitting.factors import Factor, solve, uncentered
+from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room, has_room
+from rowscale._fitting.routes import Compression, compress
+from rowscale._fitting.summaries import Moments, moments_of
+from rowscale._fitting.tables import SparseTable, Table, read_table
+from rowscale._validation import Array
+
+_lock = threading.Lock()
+_n_users = 0
+_blas_threads: list[int] = []
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def serial_algebra() -> Iterator[None]:
+    """Keep BLAS on one thread, and NumPy quiet about NaN and overflow.
+
+    BLAS's threads would change the last bits, and spin on our cores afterwards. Calls may
+    overlap, which `threadpool_limits` does not allow for: the last to leave restores it.
+    """
+    global _n_users
+    with _lock:
+        if not _n_users:
+            _blas_threads[:] = [library.num_threads for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
+        _n_users += 1
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _lock:
+            _n_users -= 1
+            for library, count in zip(_blas_libraries(), _blas_threads, strict=True):
+                if not _n_users:
+                    library.set_num_threads(count)
+
+
+class HostProblem(Problem):
+    def read_table(self) -> Table:
+        return read_table(self.design, self.response, self.weights.to_host())
+
+    @serial_algebra()
+    def gram(self, center: bool) -> Gram:
+        p = self.n_features
+        check_room(p, 3 * p * (p + self.n_targets))
+        return gram_from(moments_of(self.read_table(), center))
+
+    @serial_algebra()
+    def compress(self, center: bool) -> CompressedData:
+        return compressed_from(compress(self.read_table()), center)
+
+    @serial_algebra()
+    def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
+        table, p = self.read_table(), self.n_features
+        if isinstance(table, SparseTable) and (steps := iterative.steps_worth_trying(table)):
+            try:
+                equations = iterative.NormalEquations(table, fit_intercept, alpha)
+                coef, rss = equations.solve(steps)
+                return Fit(coef, _intercept(equations.origin + equations.rest, coef), None, rss)
+            except np.linalg.LinAlgError:
+                if steps == iterative.MOST_STEPS and not has_room(6 * min(self.n_rows, p) * p):
+                    raise
+        return fit_from(compress(table), fit_intercept, alpha)
+
+
+def gram_from(moments: Moments) -> Gram:
+    XtX, Xty, yty, weight_sum, mean = moments
+    offsets = (None, None) if mean is None else np.split(mean.value(), [len(XtX)])
+    return Gram(XtX, Xty, yty, offsets[0], offsets[1], weight_sum)
+
+
+def compressed_from(compression: Compression, center: bool) -> CompressedData:
+    rows, _, p = _factor_from(compression, center)
+    X_offset, y_offset = np.split(compression.mean.value(), [p]) if center else (None, None)
+    return CompressedData(
+        rows[:, :p].copy(), rows[:, p:].copy(), X_offset, y_offset, compression.weight_sum
+    )
+
+
+def fit_from(compression: Compression, fit_intercept: bool, alpha: float) -> Fit:
+    factor = _factor_from(compression, fit_intercept)
+    coef, rss = solve(factor, alpha)
+    intercept = (
+        _intercept(compression.mean.value(), coef) if fit_intercept else np.zeros_like(rss)
+    )
+    return Fit(coef, intercept, len(factor.pivots), rss)
+
+
+def _factor_from(compression: Compression, center: bool) -> Factor:
+    factor, mean, _ = compression
+    return factor if center else uncentered(factor, mean.root * mean.value())
+
+
+def _intercept(means: Array, coef: Array) -> Array:
+    return means[len(coef) :] - means[: len(coef)] @ coef

@@ -1,0 +1,36 @@
+from rowscale._kernels.grid cimport Grid
+from rowscale._kernels.rowscale_pool cimport Job
+
+cdef struct Piece:
+    Grid grid  # a line is a row
+    Py_ssize_t width
+
+
+cdef class Reduction(Job):
+    cdef list arrays
+    cdef Piece* pieces
+    cdef Py_ssize_t n_pieces, n_rows
+    cdef Grid weights
+    cdef double scale
+    cdef const double* origin  # of the pieces' columns
+    cdef Py_ssize_t n_lead, n_targets
+    cdef Py_ssize_t n_mixed
+    cdef const Py_ssize_t* mixed
+    cdef const double* mix
+    cdef Py_ssize_t height, pitch  # of a block, and from one of its columns to the next
+    cdef Py_ssize_t sums_pitch, sums_size, scratch_size
+    cdef object partials
+    cdef double* sums
+    cdef double* scratch
+    cdef readonly bint underflowed
+    cdef readonly Py_ssize_t depth
+
+    cdef const void* kept(self, array, dtype) except NULL
+    cdef int bind(self, table, list pieces, origin, mix) except -1
+    cdef int allocate(self, Py_ssize_t most_parts) except -1
+    cdef Py_ssize_t load_weights(
+        self, Py_ssize_t start, Py_ssize_t n, double* weights
+    ) noexcept nogil
+    cdef void pack(self, Py_ssize_t start, Py_ssize_t n, double* block) noexcept nogil
+    cdef void reduce(self, Py_ssize_t part, double* sums, double* scratch) noexcept nogil
+    cdef fold(self, bint both_triangles, Py_ssize_t n_threads)

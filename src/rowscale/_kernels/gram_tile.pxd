@@ -1,0 +1,20 @@
+cdef enum:
+    STRIP = 4  # columns that are weighted together, and stay in the L1 cache
+    REACH = 4  # the most columns that meet a strip at a time
+    LINE = 8  # doubles in a cache line; a block's height is a multiple
+
+cdef struct Block:
+    const double* columns
+    Py_ssize_t pitch
+    Py_ssize_t height
+    Py_ssize_t n_lead
+    Py_ssize_t width
+    const double* weights
+    double* strip
+    double* sums
+    Py_ssize_t sums_pitch
+    double* squares
+    const char** ahead  # addresses to prefetch meanwhile
+    Py_ssize_t n_ahead
+
+cdef void add_products(const Block* block) noexcept nogil
