@@ -46,7 +46,7 @@ class DeviceProblem(Problem):
             squares: Any = 0
             for part, rows in self._blocks(self.w, center):
                 weighted = rows * self.w[part, None]
-                cross = cross + devices.matmul(rows[:, :p].T, weighted)
+                cross = cross + rows[:, :p].T @ weighted
                 squares = squares + xp.sum(rows[:, p:] * weighted[:, p:], axis=0)
             XtX, offsets = cross[:, :p], self._offsets(center)
             return Gram(XtX / 2 + XtX.T / 2, cross[:, p:], squares, *offsets, xp.sum(self.w))
@@ -67,7 +67,7 @@ class DeviceProblem(Problem):
                 penalty = self._eye() * (sqrt(alpha) / root)
                 zeros = xp.zeros_like(coef)
                 coef, _ = self._least_norm(xp.concat([X, penalty]), xp.concat([y, zeros]))
-            rss = xp.sum(((y - devices.matmul(X, coef)) * root) ** 2, axis=0)
+            rss = xp.sum(((y - X @ coef) * root) ** 2, axis=0)
             if not fit_intercept:
                 return Fit(coef, xp.zeros_like(rss), rank, rss)
             X_offset, y_offset = self._offsets(True)
@@ -161,7 +161,7 @@ class DeviceProblem(Problem):
 
     def _least_norm(self, X: Any, y: Any) -> tuple[Any, Any]:
         """The coefficients and the rank, which is judged on columns of unit norm."""
-        xp, multiply = self.xp, devices.matmul
+        xp = self.xp
         eps = float(xp.finfo(self.dtype).eps)
         tolerance = max(RANK_TOLERANCE, 20 * eps)
         largest = xp.max(xp.abs(X), axis=0)
@@ -170,14 +170,14 @@ class DeviceProblem(Problem):
         norms = xp.sqrt(xp.where(is_live, xp.sum(X * X, axis=0), xp.ones_like(largest)))
         X, units = X / norms, (largest * norms)[:, None]
         inverse = xp.linalg.pinv(X, rtol=tolerance)
-        projector = multiply(inverse, X)
+        projector = inverse @ X
         rank = xp.round(xp.sum(projector * self._eye()))
-        coef = multiply(inverse, y) / units
+        coef = inverse @ y / units
         # The null space, less its rounding, which columns of tiny units would magnify.
         null = self._eye() - projector
         is_real = (xp.abs(null) > 1e3 * eps) & (rank < self.n_features)
         null = xp.where(is_real, null, xp.zeros_like(null)) / units
-        coef = coef - multiply(null, multiply(xp.linalg.pinv(null, rtol=sqrt(eps)), coef))
+        coef = coef - null @ (xp.linalg.pinv(null, rtol=sqrt(eps)) @ coef)
         coef = xp.where(is_live[:, None], coef, xp.zeros_like(coef))
         return coef, xp.astype(rank, xp.int32)
 

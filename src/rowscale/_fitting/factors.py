@@ -55,8 +55,9 @@ def reveal(rows: Array, p: int, first: int | None = None) -> Factor:
     units = np.where(norms > 0, norms, 1)
     if first is not None:
         units[first] /= 2
+    scaled = np.divide(rows[:, :p], units, order="F")
     (packed, tau), triangle, order = qr(
-        np.divide(rows[:, :p], units, order="F"), True, None, "raw", True, False
+        scaled, overwrite_a=True, mode="raw", pivoting=True, check_finite=False
     )
     rank = np.count_nonzero(abs(triangle.diagonal()) > RANK_TOLERANCE)
     y = rows[:, p:]

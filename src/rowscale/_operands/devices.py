@@ -29,7 +29,9 @@ def device_of(array: Any) -> Any:
 
 
 def computing_on(array: Any) -> AbstractContextManager[Any]:
-    """CuPy computes on the current device, not on the array's."""
+    if compat.is_jax_array(array):  # on a GPU it would round float32 factors to ten bits
+        return sys.modules["jax"].default_matmul_precision("highest")
+    # CuPy computes on the current device, not on the array's.
     return array.device if compat.is_cupy_array(array) else nullcontext()
 
 
@@ -97,10 +99,3 @@ def check_writable(name: str, target: Any, with_gradient: bool) -> None:
             target.index_add_(target.ndim, source.long(), source)
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"{name} cannot be written to in place: {error}") from None
-
-
-def matmul(a: Any, b: Any) -> Any:
-    """On a GPU, JAX would by default round float32 factors to ten bits."""
-    if compat.is_jax_array(a):
-        return sys.modules["jax"].numpy.matmul(a, b, precision="highest")
-    return a @ b
