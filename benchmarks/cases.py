@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .inputs import dense, sparse
+from .inputs import dense, design, sparse
+
+SCALING_TASKS = ("rescale_data", "scale_rows", "scale_columns", "center_and_rescale")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Case:
 
     @property
     def is_fit(self):
-        return self.task in ("Ridge", "LinearRegression", "bootstrap")
+        return self.task not in SCALING_TASKS
 
     @property
     def axis(self):
@@ -66,6 +68,30 @@ CSC = {"format": "csc"}
 F = {"layout": "F"}
 SPARSE_SHAPES = [(4 * M, 4), (M, 20), (100_000, 200)]
 DENSE_SHAPES = [(5 * M, 3), (M, 20), (20_000, 1000)]
+FIT_SHAPES = [(2 * M, 6), (500_000, 30), (150_000, 100), (40_000, 300)]
+SPARSE_FIT_SHAPES = [
+    (2 * M, 5, 100),
+    (500_000, 12, 500),
+    (300_000, 40, 1000),
+    (400_000, 12, 2000),
+]
+WIDE_SHAPE = (500_000, 30, 50_000)
+
+
+def _fits(task, label="dense", options=None, shapes=FIT_SHAPES, make=dense, **more):
+    return [Case(label, make, *shape, options or {}, task, "copy", **more) for shape in shapes]
+
+
+def _sparse_fits(task, format, shapes, **more):
+    return [
+        Case(
+            f"{format.upper()} of {_short(p)} columns,",
+            *(sparse, n_rows, width, {"format": format, "n_columns": p}, task, "copy"),
+            **more,
+        )
+        for n_rows, width, p in shapes
+    ]
+
 
 GROUPS = {
     "In place": [
@@ -123,6 +149,21 @@ GROUPS = {
         Case("F order", dense, M, 20, F, task="center_and_rescale", mode="copy"),
         Case("dense", dense, M, 20, task="center_and_rescale"),
         Case("CSR", sparse, M, 20, task="center_and_rescale", mode="copy"),
+    ],
+    "Gram matrices": [
+        *_fits("gram"),
+        *_fits("gram", "F order", F),
+        *_fits("gram", shapes=[(100, 20)]),
+        *_sparse_fits("gram", "csr", SPARSE_FIT_SHAPES),
+        *_sparse_fits("gram", "csc", SPARSE_FIT_SHAPES[::3]),
+    ],
+    "Least squares": [
+        *_fits("lstsq"),
+        *_fits("lstsq", "collinear", {"flaw": "collinear"}, FIT_SHAPES[1::2], design),
+        *_fits("lstsq", "ill-conditioned", {"flaw": "graded"}, FIT_SHAPES[1::2], design),
+        *_fits("lstsq", shapes=[(100, 20)]),
+        *_sparse_fits("lstsq", "csr", [*SPARSE_FIT_SHAPES[::3], WIDE_SHAPE]),
+        *_fits("compress_data", shapes=FIT_SHAPES[1:2]),
     ],
     "Whole fits": [
         *(

@@ -1,8 +1,9 @@
-"""Contenders for whole fits. Their calls return (coefficients, intercepts)."""
+"""Contenders for whole fits. Their calls return (coefficients, intercepts), or (X'SX, None)."""
 
 from contextlib import nullcontext
 
 import numpy as np
+from scipy.sparse import csc_matrix, issparse
 
 import rowscale
 
@@ -10,6 +11,12 @@ N_REPLICATES = 10
 
 
 def ours(case, X, y, weights):
+    if case.task == "gram":
+        return lambda: (rowscale.gram(X, None, weights).XtX, None)
+    if case.task == "lstsq":
+        return lambda: rowscale.lstsq(X, y, weights, fit_intercept=True)
+    if case.task == "compress_data":
+        return lambda: _solve(*rowscale.compress_data(X, y, weights, center=True)[:4])
     if case.task != "bootstrap":
         return _fit(case, X, y, weights, rowscale.sklearn.patched)
     out = np.empty_like(X), np.empty_like(y)
@@ -19,17 +26,52 @@ def ours(case, X, y, weights):
 def reference(case, X, y, weights):
     from sklearn.linear_model._base import _preprocess_data
 
+    if case.task == "gram":
+        return None
     if case.task != "bootstrap":
         return _fit(case, X, y, weights, nullcontext)
     options = {"fit_intercept": True, "check_input": False}
     return _bootstrap(len(y), lambda w: _preprocess_data(X, y, sample_weight=w, **options))
 
 
+def numpy(case, X, y, weights):
+    """What users write with NumPy, or for sparse X with SciPy."""
+    if case.task == "gram" and issparse(X):
+        return lambda: ((X.T @ X.multiply(weights[:, None])).toarray(), None)
+    if case.task == "gram":
+        return lambda: (X.T * weights @ X, None)
+    if case.task != "lstsq" or issparse(X):
+        return None
+
+    def call():
+        roots, total = np.sqrt(weights), weights.sum()
+        X_mean, y_mean = weights @ X / total, weights @ y / total
+        return _solve((X - X_mean) * roots[:, None], (y - y_mean) * roots, X_mean, y_mean)
+
+    return call
+
+
+def sandwich(case, X, y, weights):
+    if case.task != "gram":
+        return None
+    import tabmat
+
+    matrix = tabmat.SparseMatrix(csc_matrix(X)) if issparse(X) else tabmat.DenseMatrix(X)
+    return lambda: (matrix.sandwich(weights), None)
+
+
+def _solve(X, y, X_offset, y_offset):
+    coef = np.linalg.lstsq(X, y)[0]
+    return coef, y_offset - X_offset @ coef
+
+
 def _fit(case, X, y, weights, context):
     from sklearn import linear_model
 
     def call():
-        model = getattr(linear_model, case.task)().fit(X, y, sample_weight=weights)
+        model = getattr(linear_model, case.task, linear_model.LinearRegression)().fit(
+            X, y, sample_weight=weights
+        )
         return model.coef_, model.intercept_
 
     call.context = context  # entered outside the timed region

@@ -16,8 +16,26 @@ def dense(n_rows, width, dtype=np.float64, layout="C"):
     return _values(rng, (n_rows, width), dtype)
 
 
-def sparse(n_rows, width, format="csr", dtype=np.float64, index=np.int32, rows="poisson"):
-    """Rows of `width` entries on average, in 1,000 or more columns."""
+def design(n_rows, width, flaw):
+    """Dense columns that the normal equations cannot take."""
+    X = dense(n_rows, width)
+    if flaw == "collinear":
+        X[:, -1] = X[:, 0] + X[:, 1]
+        return X
+    rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(width, width)))[0]
+    return X * np.geomspace(1, 1e-5, width) @ rotation
+
+
+def sparse(
+    n_rows,
+    width,
+    format="csr",
+    dtype=np.float64,
+    index=np.int32,
+    rows="poisson",
+    n_columns=None,
+):
+    """Rows of `width` entries on average, by default in 1,000 or more columns."""
     rng = np.random.default_rng(0)
     if format == "dia":
         data = _values(rng, (width, n_rows), dtype)
@@ -29,7 +47,7 @@ def sparse(n_rows, width, format="csr", dtype=np.float64, index=np.int32, rows="
         return scipy.sparse.bsr_array(
             (data, blocks.indices, blocks.indptr), shape=[4 * n for n in blocks.shape]
         )
-    n_columns = max(1000, 10 * width) if rows == "poisson" else 20_000
+    n_columns = n_columns or (max(1000, 10 * width) if rows == "poisson" else 20_000)
     lengths = np.minimum(_row_lengths(rng, n_rows, width, rows), n_columns)
     indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(index)
     # One entry in each of a row's equal stretches gives sorted, distinct columns.

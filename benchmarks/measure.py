@@ -19,13 +19,16 @@ RIVALS = {
     "NumPy": contenders.broadcasting,
     "PyTorch": contenders.pytorch,
     "Numba": contenders.numba_loop,
+    "tabmat": fits.sandwich,
 }
 
 
 def contenders_for(case):
-    if case.is_fit or case.container:
-        module = fits if case.is_fit else containers
-        return {OURS: module.ours, REFERENCE: module.reference}
+    if case.is_fit:
+        rivals = {REFERENCE: fits.reference, "NumPy": fits.numpy, "tabmat": fits.sandwich}
+        return {OURS: fits.ours, **rivals}
+    if case.container:
+        return {OURS: containers.ours, REFERENCE: containers.reference}
     return {OURS: contenders.ours, **RIVALS, LIMIT: limit.bare_pass}
 
 
@@ -72,7 +75,8 @@ class Problem:
         """For X, its product with a random vector, which any format can give."""
         case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
         if case.is_fit:
-            return fits.reference(case, X, y, self.vector)()
+            oracle = fits.numpy if case.task == "gram" else fits.reference
+            return oracle(case, X, y, self.vector)()
         if y is None:
             return X @ (self._probe * w) if case.axis else (X @ self._probe) * w, None
         product = X @ self._probe
@@ -88,7 +92,8 @@ class Problem:
             if issparse(result[0]) and self.case.task == "center_and_rescale":
                 X -= result[-1] * (result[2] @ self._probe)  # left to the solver
         rounding = 20 * float(np.finfo(np.result_type(self.X.dtype, 1.0)).eps)
-        tolerance = 1e-3 if self.case.is_fit else max(1e-9, rounding)
+        is_solved = self.case.is_fit and self.case.task != "gram"
+        tolerance = 1e-3 if is_solved else max(1e-9, rounding)
         for actual, expected in zip((X, y), self._expected, strict=True):
             if expected is None:
                 continue

@@ -70,6 +70,16 @@ class Rivals(_Benchmark):
         self.call()
 
 
+class GramRivals(_Benchmark):
+    params = (
+        [name for name, case in ALL.items() if case.task == "gram"][1::8],
+        ["NumPy", "tabmat"],
+    )
+
+    def time_call(self, case, contender):
+        self.call()
+
+
 class Allocation(_Benchmark):
     params = ([name for name, case in ALL.items() if not case.container], [OURS])
     unit = "bytes"

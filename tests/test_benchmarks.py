@@ -1,6 +1,6 @@
 """The comparison command. Nothing here asserts a time."""
 
-import sys
+import builtins
 
 import numpy as np
 import pytest
@@ -16,8 +16,12 @@ from .support import sparse, values
 
 @pytest.fixture(autouse=True)
 def _without_slow_imports(monkeypatch):
-    for name in ("torch", "numba"):
-        monkeypatch.setitem(sys.modules, name, None)
+    def without(name, *arguments, original=builtins.__import__, **options):
+        if name in ("torch", "numba", "tabmat"):
+            raise ModuleNotFoundError(name=name)
+        return original(name, *arguments, **options)
+
+    monkeypatch.setattr(builtins, "__import__", without)
     monkeypatch.setattr(measure, "repeats_for", lambda call: 1)
     monkeypatch.setattr(measure.time, "sleep", lambda seconds: None)
 
@@ -70,7 +74,16 @@ def test_unreadable_files_are_explained(tmp_path, capsys):
         assert cause in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["CSR 1M x 20", "float32 1M x 20", "Ridge CSR 500k x 30"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "CSR 1M x 20",
+        "float32 1M x 20",
+        "Ridge CSR 500k x 30",
+        "gram dense 2M x 6",
+        "lstsq dense 150k x 100",
+    ],
+)
 def test_a_wrong_result_is_never_timed(name, monkeypatch):
     problem = measure.Problem(CASES[name].capped(20_000))
     ours = measure.contenders_for(problem.case)[measure.OURS]
