@@ -1,4 +1,5 @@
 from functools import partial
+from operator import itemgetter
 from types import SimpleNamespace
 
 import array_api_compat as compat
@@ -439,7 +440,9 @@ def test_torch_gradients_of_fits(torch, center):
     assert torch.autograd.gradcheck(lambda *x: gram(*x, center=center)[:3], inputs)
     for alpha in (0, 1):
         fit = partial(lstsq, fit_intercept=center, alpha=alpha)
-        assert torch.autograd.gradcheck(lambda *x, fit=fit: fit(*x)[:2], inputs)
+        assert torch.autograd.gradcheck(
+            lambda *x, fit=fit: itemgetter(0, 1, 3)(fit(*x)), inputs
+        )
 
 
 def test_jax_traces_fits_in_float32(jax):
@@ -451,3 +454,22 @@ def test_jax_traces_fits_in_float32(jax):
     assert_allclose(jax.jit(gram)(X, y, w).XtX, gram(X, y, w).XtX, atol=1e-4)
     slope = jax.grad(lambda y: fit(jax.numpy.array(X), y, w).coef[0])(y)
     assert_allclose(slope, fit(X, np.eye(500), w).coef[0], atol=1e-6)
+
+
+def test_dependent_columns_in_any_units_get_the_least_norm(backend):
+    start, duration = np.random.default_rng(0).integers(1000, size=(2, 300))
+    start = start + 1.7e9
+    X = np.column_stack([dummies(300, 3), start, start + duration, duration])
+    X_there, y = backend.put(X), duration / 100 + values(300)
+    for fit_intercept in (False, True):
+        fit = fetched(backend, X_there, lstsq(X_there, y, fit_intercept=fit_intercept))
+        expected = lstsq(X, y, fit_intercept=fit_intercept)
+        assert fit.rank == expected.rank
+        assert_allclose([*fit.coef, fit.rss], [*expected.coef, expected.rss], rtol=1e-9)
+
+
+def test_traced_fits_have_the_least_norm_too(jax):
+    a, k = np.random.default_rng(0).integers([[10_000], [10]], size=(2, 300))
+    X, y = np.float32(np.column_stack([a, k, a + k])), np.float32(k)
+    fits = jax.jit(jax.vmap(lambda y: lstsq(jax.numpy.array(X), y).coef))(np.stack([y, 2 * y]))
+    assert_allclose(fits, np.outer([1, 2], [-1, 2, 1]) / 3, rtol=1e-2)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from rowscale import compress_data, gram, lstsq
-from rowscale._fitting import iterative, tables
+from rowscale._fitting import host, iterative, tables
 
 from .exact import assert_accurate, error_of, exact_fit
 from .support import assert_refused, assert_same, peak_bytes, sparse, values, weights
@@ -361,3 +361,50 @@ def test_an_iteration_that_does_not_converge_gives_way_or_raises(monkeypatch):
     X = sp.diags_array([1.0, -2.0, 1.0], offsets=[0, -1, -2], shape=(300_002, 300_000))
     with pytest.raises(np.linalg.LinAlgError, match=r"did not converge in 5. steps"):
         lstsq(X, values(300_002))
+
+
+@STORAGES
+@pytest.mark.parametrize("unit", [1e-14, 1e9, 1e14])
+@pytest.mark.parametrize("n_sums", [1, 6])
+def test_dependencies_in_different_units_each_get_the_least_norm(convert, unit, n_sums):
+    a, b = np.random.default_rng(0).integers(1000, size=(2, 100)) * 2.0 ** round(np.log2(unit))
+    X = np.column_stack([dummies(100, 3), a, b, *(a + k * b for k in range(1, n_sums + 1))])
+    y, w = X[:, :3] @ [1, 2, 3] + a / a.max() + values(100), np.ones(100)
+    coef = exact_fit(X, y, w, True, LEAST_NORM)[0]
+    assert error_of(lstsq(convert(X), y, fit_intercept=True).coef, coef, X, w, True) < 1e-12
+
+
+@STORAGES
+@pytest.mark.parametrize("mean", [1.7e9, 1.7e12])
+def test_dummies_stand_in_for_the_intercept_beside_a_timestamp(convert, mean):
+    X, w = np.column_stack([dummies(200, 4), mean + 3e3 * values(200)]), weights(200)
+    y = X[:, 0] + (X[:, 4] - mean) / 1e3 + values(200, seed=2)
+    coef, _, rss = exact_fit(X, y, w)
+    fit = lstsq(convert(X), y, w)
+    assert_allclose([*fit.coef, fit.rss, fit.rank], [*coef, rss, 5], rtol=1e-12)
+
+
+def fixed_effects(n, n_levels, covariates):
+    levels = np.random.default_rng(0).permutation(n) % n_levels
+    return sp.hstack([sp.csr_array((np.ones(n), (np.arange(n), levels))), covariates], "csr")
+
+
+def test_a_timestamp_without_an_intercept_is_not_iterated_on(monkeypatch):
+    offsets = values(20_000) * 3e3
+    X = fixed_effects(20_000, 1000, 1.7e9 + offsets[:, None])
+    y = 1e4 + offsets / 1e3 + values(20_000, seed=2)
+    fit, expected = lstsq(X, y), lstsq(X, y, fit_intercept=True)
+    assert (fit.rank, expected.rank) == (1001, None)
+    assert_allclose([fit.coef[-1], fit.rss], [expected.coef[-1], expected.rss], rtol=1e-9)
+    monkeypatch.setattr(host, "has_room", lambda n_values: False)
+    with pytest.raises(np.linalg.LinAlgError, match=r"column 1000 of X has a mean.*intercept"):
+        lstsq(X, y)
+
+
+def test_fixed_effects_and_mixed_units_converge_quickly_to_the_least_norm(monkeypatch):
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda table: 100)
+    X = fixed_effects(6000, 700, np.exp(values((6000, 20))) * np.geomspace(1e-4, 1e8, 20))
+    y, w = values(6000, seed=2), weights(6000)
+    fit, direct = (lstsq(x, y, w, fit_intercept=True) for x in (X, X.toarray()))
+    assert (fit.rank, direct.rank) == (None, 719)
+    assert error_of(fit.coef, direct.coef, X.toarray(), w, True) < 1e-8

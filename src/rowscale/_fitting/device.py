@@ -1,4 +1,4 @@
-"""Problems in Array API arrays, reduced and solved on their device by their own library.
+"""Problems in Array API arrays, reduced on their device by their own library.
 
 No step depends on a value, but for the checks, so all of it can be traced and
 differentiated. That rules out choosing a route: fits always take the QR factorisation.
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from rowscale._fitting.factors import reveal
+from rowscale._fitting.host import fit_from, serial_algebra
 from rowscale._fitting.problem import (
     RANK_TOLERANCE,
     CompressedData,
@@ -19,9 +21,11 @@ from rowscale._fitting.problem import (
     Gram,
     Problem,
 )
+from rowscale._fitting.routes import Compression
+from rowscale._fitting.summaries import Mean
 from rowscale._operands import Operand, devices
 from rowscale._operands.array_api import DeviceArray
-from rowscale._validation import check_real, refuse_value
+from rowscale._validation import Array, check_real, refuse_value
 from rowscale._weights import HostVector, Vector, refuse_infinite_weight
 
 
@@ -59,19 +63,36 @@ class DeviceProblem(Problem):
             )
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
-        xp = self.xp
+        """LAPACK solves the small triangle; the library only gives the derivatives."""
+        xp, p, t = self.xp, self.n_features, self.n_targets
+        tolerance = max(RANK_TOLERANCE, 20 * float(xp.finfo(self.dtype).eps))
+        shape = p + 3, max(t, 1)  # the coefficients, the intercepts, the losses, the rank
+
+        def by_lapack(rows: Array, means: Array, scale: Any = None) -> Array:
+            scale = np.float64(root if scale is None else scale)
+            result, means = np.full(shape, np.nan), means.astype(np.float64)
+            if np.isfinite(rows * scale).all():  # a traced call has checked nothing
+                with serial_algebra():
+                    factor = reveal(rows * scale, p, tolerance=tolerance)
+                    mean = Mean(means[0], means[1], scale)
+                    fit = fit_from(Compression(factor, mean, scale**2), fit_intercept, alpha)
+                result[:-1, :t], result[-1] = (
+                    np.vstack([fit.coef, fit.intercept, fit.rss]),
+                    fit.rank,
+                )
+            return result
+
         with self._computing():
-            X, y, root = self._factor(fit_intercept)
-            coef, rank = self._least_norm(X, y)
-            if alpha:
-                penalty = self._eye() * (sqrt(alpha) / root)
-                zeros = xp.zeros_like(coef)
-                coef, _ = self._least_norm(xp.concat([X, penalty]), xp.concat([y, zeros]))
-            rss = xp.sum(((y - X @ coef) * root) ** 2, axis=0)
-            if not fit_intercept:
-                return Fit(coef, xp.zeros_like(rss), rank, rss)
-            X_offset, y_offset = self._offsets(True)
-            return Fit(coef, y_offset - xp.sum(X_offset[:, None] * coef, axis=0), rank, rss)
+            X, y, root = self._factor(True)
+            small = [xp.concat([X, y], axis=1), xp.stack(self._means)]
+            small += [] if isinstance(root, float) else [root]
+            result = devices.through_host(by_lapack, small, shape)
+            fit, rank = result[:-1, :t], xp.astype(result[-1, 0], xp.int32)
+            if any(devices.needs_gradient(x) or devices.is_traced(x) for x in small):
+                factor = (X, y, root) if fit_intercept else self._factor(False)
+                smooth = self._smooth_fit(factor, fit_intercept, alpha, tolerance)
+                fit = fit + (smooth - devices.constant(smooth))
+            return Fit(fit[:p, :], fit[p, :], rank, fit[p + 1, :])
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
@@ -159,27 +180,20 @@ class DeviceProblem(Problem):
                 name, place = ("X", column) if column < p else ("y", column - p)
                 refuse_value(name, float(rows[row, column]), (part.start or 0) + row, place)
 
-    def _least_norm(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """The coefficients and the rank, which is judged on columns of unit norm."""
-        xp = self.xp
-        eps = float(xp.finfo(self.dtype).eps)
-        tolerance = max(RANK_TOLERANCE, 20 * eps)
-        largest = xp.max(xp.abs(X), axis=0)
-        is_live = largest > 0
-        X = X / (largest := xp.where(is_live, largest, xp.ones_like(largest)))
-        norms = xp.sqrt(xp.where(is_live, xp.sum(X * X, axis=0), xp.ones_like(largest)))
-        X, units = X / norms, (largest * norms)[:, None]
-        inverse = xp.linalg.pinv(X, rtol=tolerance)
-        projector = inverse @ X
-        rank = xp.round(xp.sum(projector * self._eye()))
-        coef = inverse @ y / units
-        # The null space, less its rounding, which columns of tiny units would magnify.
-        null = self._eye() - projector
-        is_real = (xp.abs(null) > 1e3 * eps) & (rank < self.n_features)
-        null = xp.where(is_real, null, xp.zeros_like(null)) / units
-        coef = coef - null @ (xp.linalg.pinv(null, rtol=sqrt(eps)) @ coef)
-        coef = xp.where(is_live[:, None], coef, xp.zeros_like(coef))
-        return coef, xp.astype(rank, xp.int32)
-
-    def _eye(self) -> Any:
-        return self.xp.eye(self.n_features, dtype=self.dtype, device=self.device)
+    def _smooth_fit(
+        self, factor: tuple[Any, Any, Any], fit_intercept: bool, alpha: float, tolerance: float
+    ) -> Any:
+        """The coefficients over the intercepts and the losses, in differentiable steps."""
+        xp, p, (X, y, root) = self.xp, self.n_features, factor
+        tall = X
+        if alpha:
+            identity = xp.eye(p, dtype=self.dtype, device=self.device)
+            tall = xp.concat([X, identity * (sqrt(alpha) / root)])
+        units = devices.constant(xp.max(xp.abs(tall), axis=0))
+        units = xp.where(units > 0, units, xp.ones_like(units))
+        inverse = xp.linalg.pinv(tall / units, rtol=tolerance)[:, : X.shape[0]]
+        coef = inverse @ y / units[:, None]
+        rss = xp.sum(((y - X @ coef) * root) ** 2, axis=0)
+        X_offset, y_offset = self._offsets(True)
+        intercept = (y_offset - X_offset @ coef) * fit_intercept
+        return xp.concat([coef, intercept[None, :], rss[None, :]])

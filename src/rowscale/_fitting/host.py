@@ -10,7 +10,7 @@ import numpy as np
 import threadpoolctl
 
 from rowscale._fitting import iterative
-from rowscale._fitting.factors import Factor, solve, uncentered
+from rowscale._fitting.factors import Factor, constant_combination, solve, uncentered
 from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room, has_room
 from rowscale._fitting.routes import Compression, compress
 from rowscale._fitting.summaries import Moments, moments_of
@@ -71,11 +71,11 @@ class HostProblem(Problem):
         table, p = self.read_table(), self.n_features
         if isinstance(table, SparseTable) and (steps := iterative.steps_worth_trying(table)):
             try:
-                equations = iterative.NormalEquations(table, fit_intercept, alpha)
-                coef, rss = equations.solve(steps)
+                equations = iterative.NormalEquations(table, fit_intercept)
+                coef, rss = equations.solve(np.full(self.n_targets, alpha), steps)
                 return Fit(coef, _intercept(equations.origin + equations.rest, coef), None, rss)
             except np.linalg.LinAlgError:
-                if steps == iterative.MOST_STEPS and not has_room(6 * min(self.n_rows, p) * p):
+                if not has_room(6 * min(self.n_rows, p) * p):
                     raise
         return fit_from(compress(table), fit_intercept, alpha)
 
@@ -87,7 +87,7 @@ def gram_from(moments: Moments) -> Gram:
 
 
 def compressed_from(compression: Compression, center: bool) -> CompressedData:
-    rows, _, p = _factor_from(compression, center)
+    rows, _, p, _ = _factor_from(compression, center)
     X_offset, y_offset = np.split(compression.mean.value(), [p]) if center else (None, None)
     return CompressedData(
         rows[:, :p].copy(), rows[:, p:].copy(), X_offset, y_offset, compression.weight_sum
@@ -95,12 +95,18 @@ def compressed_from(compression: Compression, center: bool) -> CompressedData:
 
 
 def fit_from(compression: Compression, fit_intercept: bool, alpha: float) -> Fit:
-    factor = _factor_from(compression, fit_intercept)
+    factor, mean, _ = compression
+    means, ones = mean.value(), None
+    if not (fit_intercept or alpha):
+        ones = constant_combination(factor, means, mean.root)
+    if not fit_intercept and ones is None:
+        factor = _factor_from(compression, False)
     coef, rss = solve(factor, alpha)
-    intercept = (
-        _intercept(compression.mean.value(), coef) if fit_intercept else np.zeros_like(rss)
-    )
-    return Fit(coef, intercept, len(factor.pivots), rss)
+    intercept = _intercept(means, coef)
+    if ones is not None:  # X has an intercept of its own, so large means need do no harm
+        coef += np.outer(ones, intercept)
+    rank = len(factor.pivots) + (ones is not None)
+    return Fit(coef, intercept if fit_intercept else np.zeros_like(rss), rank, rss)
 
 
 def _factor_from(compression: Compression, center: bool) -> Factor:

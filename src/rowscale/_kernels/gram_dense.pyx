@@ -81,7 +81,8 @@ cdef class DenseReduction(Reduction):
         if len(origin) != width - 1:
             raise ValueError("the pieces do not fit the table")
         self.height = QR_HEIGHT if method == QR else HEIGHT
-        self.height = min(self.height, LINE * max(1, ceil_div(self.n_rows, LINE)))
+        cdef Py_ssize_t most = min(self.n_rows, max(32, (1 << 18) // (1 + self.n_targets)))
+        self.height = min(self.height, LINE * max(1, ceil_div(most, LINE)))
         self.pitch = self.height + LINE  # so that columns do not share cache sets
         self.panel = min(<Py_ssize_t>PANEL, self.n_lead)
         self.sums_pitch = self.n_lead + REACH

@@ -1,6 +1,7 @@
 """What PyTorch, JAX and CuPy need beyond the Array API standard."""
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -99,3 +100,31 @@ def check_writable(name: str, target: Any, with_gradient: bool) -> None:
             target.index_add_(target.ndim, source.long(), source)
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"{name} cannot be written to in place: {error}") from None
+
+
+def constant(array: Any) -> Any:
+    """The same values, with no derivative."""
+    if compat.is_jax_array(array):
+        return sys.modules["jax"].lax.stop_gradient(array)
+    return array.detach() if compat.is_torch_array(array) else array
+
+
+def through_host(
+    function: Callable[..., Array], arrays: list[Any], shape: tuple[int, ...]
+) -> Any:
+    """A NumPy function of small arrays. Its result is constant, and like the first."""
+    like, xp = arrays[0], compat.array_namespace(arrays[0])
+    if compat.is_jax_array(like):
+        jax, dtype = sys.modules["jax"], like.dtype
+        return jax.pure_callback(
+            lambda *values: function(*map(np.asarray, values)).astype(dtype),
+            jax.ShapeDtypeStruct(shape, dtype),
+            *map(constant, arrays),
+            vmap_method="sequential",
+        )
+    if getattr(like, "is_meta", False):
+        return like.new_empty(shape)
+    if compat.is_array_api_strict_namespace(xp):
+        arrays = [x.to_device(xp.__array_namespace_info__().default_device()) for x in arrays]
+    result = function(*map(to_numpy, arrays))
+    return xp.asarray(result, dtype=like.dtype, device=compat.device(like))
