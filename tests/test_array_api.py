@@ -473,3 +473,9 @@ def test_traced_fits_have_the_least_norm_too(jax):
     X, y = np.float32(np.column_stack([a, k, a + k])), np.float32(k)
     fits = jax.jit(jax.vmap(lambda y: lstsq(jax.numpy.array(X), y).coef))(np.stack([y, 2 * y]))
     assert_allclose(fits, np.outer([1, 2], [-1, 2, 1]) / 3, rtol=1e-2)
+
+
+def test_jax_traces_fits_in_float64(jax):
+    X, y, w = values((30_001, 3)), values(30_001, seed=2), weights(30_001)
+    with jax.enable_x64():
+        assert_allclose(jax.jit(lstsq)(X, y, w).coef, lstsq(X, y, w).coef, rtol=1e-11)

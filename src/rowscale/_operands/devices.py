@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from math import prod
 from typing import Any
 
 import array_api_compat as compat
@@ -114,17 +115,23 @@ def through_host(
 ) -> Any:
     """A NumPy function of small arrays. Its result is constant, and like the first."""
     like, xp = arrays[0], compat.array_namespace(arrays[0])
-    if compat.is_jax_array(like):
-        jax, dtype = sys.modules["jax"], like.dtype
-        return jax.pure_callback(
-            lambda *values: function(*map(np.asarray, values)).astype(dtype),
-            jax.ShapeDtypeStruct(shape, dtype),
-            *map(constant, arrays),
-            vmap_method="sequential",
-        )
+    if any(map(is_traced, arrays)):
+        # As bits: the callback's thread may not have JAX's float64 turned on.
+        jax, dtype, shapes = sys.modules["jax"], like.dtype, [x.shape for x in arrays]
+
+        def on_bits(*bits: Any) -> Array:
+            values = (
+                np.asarray(x).view(dtype).reshape(s) for x, s in zip(bits, shapes, strict=True)
+            )
+            return function(*values).astype(dtype).ravel().view(np.uint32)
+
+        words = jax.ShapeDtypeStruct((prod(shape) * dtype.itemsize // 4,), np.uint32)
+        bits = (constant(x).ravel().view(np.uint32) for x in arrays)
+        result = jax.pure_callback(on_bits, words, *bits, vmap_method="sequential")
+        return result.view(dtype).reshape(shape)
     if getattr(like, "is_meta", False):
         return like.new_empty(shape)
     if compat.is_array_api_strict_namespace(xp):
         arrays = [x.to_device(xp.__array_namespace_info__().default_device()) for x in arrays]
     result = function(*map(to_numpy, arrays))
-    return xp.asarray(result, dtype=like.dtype, device=compat.device(like))
+    return xp.asarray(result, dtype=like.dtype, device=device_of(like))
