@@ -33,6 +33,7 @@ newest=$(
   done | sort -V | tail -1 | cut -d' ' -f2
 )
 install_and_test newest "$newest" "${sdist}[test]"
+newest/bin/python "$root/ci/sklearn_suite.py"
 
 command -v clang || { apt-get update -qq && apt-get install -y -qq clang; }
 CC=clang install_and_test clang python3 --no-cache-dir "rowscale[test] @ git+file://localhost$root"

@@ -1,253 +1,323 @@
-import sys
+import pickle
 import warnings
-from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model as lm
-from sklearn.linear_model import _base, _ridge
-from sklearn.utils import all_estimators
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.ensemble import BaggingRegressor
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from rowscale.sklearn import _preparation, patch, patched, unpatch
+import rowscale.sklearn as ours
+from rowscale.sklearn import _fit, patch, patched, unpatch
 
-from .support import (
-    laid_out,
-    peak_bytes,
-    run_script,
-    sparse,
-    unchanged,
-    values,
-    weights,
-)
+from .support import peak_bytes, run_script, sparse, unchanged, values, weights
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-STORAGES = ["C", "F", "float32", "csr", "csc"]
-
-
-def problem(storage, shape=(120, 8), n_targets=None):
-    X = sparse(shape, density=0.6)
-    y = X @ values(shape[1], seed=2) + values(shape[0], seed=3) / 9 + 3
-    if n_targets:
-        y = np.column_stack([y * k for k in range(1, n_targets + 1)])
-    if storage in ("csr", "csc"):
-        return X.asformat(storage), y, weights(shape[0])
-    if storage == "float32":
-        return X.toarray().astype("f4"), y.astype("f4"), weights(shape[0], "f4")
-    return laid_out(X.toarray(), storage), y, weights(shape[0])
+NAMES = ["LinearRegression", "Ridge", "Lasso", "ElasticNet"]
+MODELS = pytest.mark.parametrize("name", NAMES)
+STORAGES = {
+    "C": np.array,
+    "F": np.asfortranarray,
+    "float32": np.float32,
+    "int": lambda X: np.int16(X * 9),
+    "pandas": lambda X: pd.DataFrame(X).add_prefix("x").astype({"x0": "f4", "x1": "?"}),
+    "polars": pl.DataFrame,
+    "csr": sp.csr_matrix,
+    "csr32": lambda X: sp.csr_array(np.float32(X)),
+}
 
 
-def bindings():
+def problem(storage="C", shape=(9000, 8), y_shape=()):
+    X = STORAGES[storage](sparse(shape, density=0.6).toarray() * 3)
+    full = X.toarray() if sp.issparse(X) else np.asarray(X, float)
+    y = full @ values((shape[1], *y_shape), seed=2) + values((shape[0], *y_shape), seed=3) + 3
+    return X, y, weights(shape[0])
+
+
+def pair(name, **parameters):
+    if name in ("Lasso", "ElasticNet"):
+        parameters = {"alpha": 0.02} | parameters
+    return (getattr(module, name)(**parameters) for module in (ours, lm))
+
+
+def fits():
     return {
-        (path, name): value
-        for path, module in list(sys.modules.items())
-        if path.startswith("sklearn.") and ".tests" not in path
-        for name, value in vars(module).items()
-        if name in ("_preprocess_data", "_rescale_data", "_get_rescaled_operator")
+        model: vars(model).get("fit") for model in vars(lm).values() if isinstance(model, type)
     }
 
 
 @pytest.fixture(autouse=True)
 def stock():
-    before = bindings()
+    before = fits()
     yield before
     unpatch()
-    assert bindings() == before
+    assert fits() == before
 
 
-def test_every_binding_is_replaced_and_restored(stock):
+@pytest.fixture
+def one_pass(monkeypatch):
+    """The models that were fitted in one pass."""
+    models, adopt = [], _fit._adopt
+    monkeypatch.setattr(_fit, "_adopt", lambda *x: models.append(x[0]) or adopt(*x))
+    return models
+
+
+def assert_same_model(model, expected, tolerance=1e-9):
+    assert vars(model).keys() == vars(expected).keys()
+    for name, theirs in vars(expected).items():
+        value = getattr(model, name)
+        assert (type(value), np.shape(value)) == (type(theirs), np.shape(theirs)), name
+        assert getattr(value, "dtype", None) == getattr(theirs, "dtype", None), name
+        if np.asarray(theirs).dtype.kind == "f":
+            assert_allclose(value, theirs, tolerance, tolerance, err_msg=name)
+        elif name != "n_iter_" or tolerance < 1e-8:
+            assert np.array_equal(value, theirs), name
+
+
+@MODELS
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("y_shape", [(), (1,), (2,)])
+@pytest.mark.parametrize("kind", ["none", "uniform", "bootstrap"])
+def test_every_attribute_is_the_stock_one(
+    name, storage, fit_intercept, y_shape, kind, one_pass
+):
+    X, y, w = problem(storage, y_shape=y_shape)
+    w = {"none": None, "uniform": w, "bootstrap": np.random.default_rng(0).poisson(1, len(w))}[
+        kind
+    ]
+    is_single = "32" in storage
+    model, expected = pair(name, fit_intercept=fit_intercept, tol=1e-5 if is_single else 1e-10)
+    with warnings.catch_warnings(action="ignore"):
+        expected.fit(X, y, w)
+    with unchanged(X if storage in ("C", "F", "csr") else None, y, w):
+        assert model.fit(X, y, w) is model
+    assert one_pass == [model]
+    assert_same_model(
+        model, expected, 1e-3 if is_single else 1e-7 if "csr" in storage else 1e-9
+    )
+    assert_allclose(model.predict(X), expected.predict(X), atol=1e-2 if is_single else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("LinearRegression", {"positive": True, "n_jobs": 2}),
+        ("Ridge", {"alpha": np.array([0.1, 900])}),
+        ("Ridge", {"positive": True, "tol": 1e-12}),
+        *(
+            ("Ridge", {"solver": x, "tol": 1e-13})
+            for x in ("svd", "cholesky", "lsqr", "sparse_cg")
+        ),
+        ("Lasso", {"positive": True}),
+        ("Lasso", {"precompute": True}),
+        ("Lasso", {"selection": "random", "random_state": 3}),
+        ("ElasticNet", {"l1_ratio": 0.1, "warm_start": True}),
+    ],
+)
+def test_parameters_mean_the_same(name, parameters, one_pass):
+    X, y, w = problem(y_shape=(2,))
+    model, expected = pair(name, **parameters)
+    for step in (1, -1):
+        for each in (model, expected):
+            each.fit(X, y, sample_weight=w[::step])
+        assert_same_model(model, expected, 1e-6 if name == "Ridge" else 1e-9)
+    assert len(one_pass) == 2
+
+
+@MODELS
+@pytest.mark.parametrize("flaw", [0, 1e-4, 1e-9])
+def test_collinear_columns(name, flaw, one_pass):
+    X, y, w = problem()
+    X[:, 0], X[:, 1] = X[:, 2] + X[:, 3] + flaw * values(len(X)), 7
+    model, expected = (x.fit(X, y, w) for x in pair(name))
+    assert one_pass
+    assert getattr(model, "rank_", None) == getattr(expected, "rank_", None)
+    assert_allclose(model.predict(X), expected.predict(X), atol=1e-6)
+    assert_allclose(model.coef_, expected.coef_, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("name", NAMES[:2])
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("y_shape", [(), (1,), (2,)])
+def test_wide_sparse_X_is_iterated_to_the_tolerance(
+    name, kind, fit_intercept, y_shape, one_pass
+):
+    X = kind(sp.random_array((12_000, 1500), density=0.005, rng=0))
+    y, w = values((12_000, *y_shape)) + 1, weights(12_000)
+    options = {"alpha": np.arange(1.0, 1 + y[0].size)} if name == "Ridge" else {}
+    models = pair(name, fit_intercept=fit_intercept, tol=1e-11, **options)
+    model, expected = (x.fit(X, y, w) for x in models)
+    assert one_pass == [model]
+    assert_same_model(model, expected, 1e-7)
+
+
+def outcome(model, *arguments, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            model.fit(*arguments, **options)
+        except Exception as error:
+            return type(error), str(error)
+    return [warning.category for warning in caught], str(model.coef_.round(2) + 0)
+
+
+def changed(array, value):
+    array = array.copy()
+    array[5] = value
+    return array
+
+
+@MODELS
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+def test_errors_and_warnings_are_the_stock_ones(name, convert):
+    X, y, w = problem()
+    for parameters, *data in [
+        ({}, changed(X, np.nan), y, w),
+        ({}, changed(X, np.inf), y, changed(w, 0)),
+        ({}, X, changed(y, np.nan), changed(w, 0)),
+        ({}, X, y, changed(w, -1)),
+        ({}, X, y, changed(w, np.nan)),
+        ({}, X, y, 0 * w),
+        ({}, X, y, w[:, None]),
+        ({}, X, y, 2),
+        ({}, X, y[1:], w),
+        ({}, X, None, w),
+        ({}, X * 1j, y, w),
+        ({"tol": -1}, X, y, w),
+        ({"fit_intercept": 1}, X, y, w),
+        ({"positive": True}, X, y, w),
+        *([] if name == NAMES[0] else [({"alpha": x}, X, y, w) for x in (-1, 0, np.ones(3))]),
+        *([({"max_iter": 1, "tol": 1e-12}, X, y, w)] if name in NAMES[2:] else []),
+        *([({"solver": x}, X, y, w) for x in ("svd", "lbfgs", "?")] if name == "Ridge" else []),
+    ]:
+        actual, expected = (
+            outcome(x, convert(data[0]), *data[1:]) for x in pair(name, **parameters)
+        )
+        assert actual == expected, parameters
+    actual, expected = (outcome(x, X, y, weights=w) for x in pair(name))
+    assert actual == expected
+
+
+@MODELS
+def test_frames_are_matched_by_position_and_keep_their_names(name, one_pass):
+    X, y, w = problem("pandas")
+    y, w = pd.Series(y, X.index[::-1]), pd.Series(w, X.index + 5)
+    model, expected = (x.fit(X, y, w) for x in pair(name))
+    assert_same_model(model, expected)
+    assert not hasattr(model.fit(X.to_numpy(float), y), "feature_names_in_")
+    assert len(one_pass) == 2
+
+
+@MODELS
+def test_cloning_pickling_pipelines_and_routing(name, one_pass):
+    X, y, w = problem(shape=(12_000, 8))
+    searches = []
+    with sklearn.config_context(enable_metadata_routing=True):
+        for model in pair(name):
+            model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+            steps = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), model)
+            grid = {f"{name.lower()}__fit_intercept": [False, True]}
+            steps.set_score_request(sample_weight=True)
+            search = GridSearchCV(steps, grid, cv=2).fit(X, y, sample_weight=w)
+            searches.append(pickle.loads(pickle.dumps(search)))
+    assert len(one_pass) == 5
+    assert type(searches[0].best_estimator_[-1]) is getattr(ours, name)
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches))
+    bags = (BaggingRegressor(x, 2, random_state=0).fit(X, y) for x in pair(name))
+    assert_allclose(*(bag.predict(X) for bag in bags))
+
+
+@MODELS
+@pytest.mark.parametrize("storage", ["C", "csr", "pandas"])
+def test_a_fit_allocates_under_a_quarter_of_X(name, storage):
+    X, y, w = problem(storage, (100_000, 34))
+    model, _ = pair(name)
+    assert peak_bytes(lambda: model.fit(X, y, changed(w, 0))) < 100_000 * 34 * 7 / 4
+
+
+@pytest.mark.parametrize("n_rows", [50, 30_000])
+def test_a_large_constant_float32_column(n_rows):
+    for seed in range(30):
+        x, w = values(n_rows, seed=seed) * 3, weights(n_rows, seed=seed)
+        X, y = np.float32(np.column_stack([x, np.full(n_rows, 1.7e10)])), 2 * x + 1
+        model, expected = (each.fit(X, y, w) for each in pair("LinearRegression"))
+        assert_allclose(model.predict(X), y if n_rows > 50 else expected.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [120, 9000])
+def test_sag_takes_int64_indices(n_rows):
+    X, y, w = problem("csr", (n_rows, 8))
+    X.indices, X.indptr = X.indices.astype("i8"), X.indptr.astype("i8")
+    model = lm.Ridge(solver="sag", fit_intercept=False, random_state=0)
+    expected = outcome(model, X, y, w)
+    with patched():
+        assert outcome(model, X, y, w) == expected
+
+
+@pytest.mark.parametrize("n_rows", [120, 9000])
+def test_copy_X_false_writes_and_copies_no_more_than_stock(n_rows):
+    X, y, w = problem("F", (n_rows, 8))
+    with patched(), unchanged(X, y, w):
+        lm.Ridge(copy_X=False, fit_intercept=False).fit(X, y, w)
+    X, y, w = problem("F", (n_rows, 300))
+    lasso = lm.Lasso(0.1, copy_X=False, fit_intercept=False)
+    before = peak_bytes(lambda: lasso.fit(X, y, w))
+    with patched():
+        assert peak_bytes(lambda: lasso.fit(X, y, w)) < before + 10_000
+
+
+@pytest.mark.parametrize("model", [lm.LassoCV, lm.ElasticNetCV])
+@pytest.mark.parametrize("convert", [np.asfortranarray, np.array, pd.DataFrame])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_cross_validated_fits_leave_X_alone(model, convert, fit_intercept):
+    X, y, w = problem(shape=(120, 8))
+    given = convert(X)
+    expected = model(fit_intercept=fit_intercept).fit(convert(X.copy()), y, sample_weight=w)
+    with patched(), unchanged(np.asarray(given), y):
+        assert_allclose(
+            model(fit_intercept=fit_intercept).fit(given, y, w).coef_, expected.coef_
+        )
+
+
+@MODELS
+def test_the_patch_gives_the_stock_class_the_same_fit(name, stock, one_pass):
+    X, y, w = problem()
+    model, expected = pair(name)
     patch()
-    first = bindings()
     patch()
-    assert bindings() == first
-    assert len(first) == (8 if sklearn.__version__.startswith("1.8") else 7)
-    assert all(first[key] is not stock[key] for key in stock)
+    assert type(expected).fit is type(model).fit
+    assert_same_model(model.fit(X, y, w), expected.fit(X, y, w), 0)
     unpatch()
-    assert bindings() == stock
+    assert fits() == stock
+    expected.fit(X, y, w)
+    assert len(one_pass) == 2
 
 
 def test_blocks_nest_overlap_and_survive_errors(stock):
     with patched():
         with pytest.raises(KeyError), patched():
             raise KeyError
-        assert bindings() != stock
-    assert bindings() == stock
+        assert fits() != stock
+    assert fits() == stock
     first, second = patched(), patched()
     first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-    assert bindings() != stock
+    assert fits() != stock
     second.__exit__(None, None, None)
-    assert bindings() == stock
+    assert fits() == stock
     patch()
     with patched():
         pass
-    assert bindings() != stock
-
-
-@pytest.mark.parametrize(
-    ("target", "name", "value"),
-    [
-        (sklearn, "__version__", "1.7.2"),
-        (_ridge, "_preprocess_data", lambda X, y: None),
-        (_ridge, "_rescale_data", None),
-        (_base, "_rescale_data", lambda X, y, sample_weight, inplace=False: None),
-    ],
-)
-def test_an_unexpected_scikit_learn_is_left_alone(target, name, value):
-    with pytest.MonkeyPatch.context() as changes:
-        changes.setattr(target, name, value)
-        before = bindings()
-        with pytest.raises(RuntimeError, match="cannot patch scikit-learn"):
-            patch()
-        assert bindings() == before
-
-
-def assert_same_fit(model, X, y, w, tolerance):
-    expected = sklearn.clone(model).fit(X.copy(), y.copy(), sample_weight=w.copy())
-    with patched():
-        model.fit(X, y, sample_weight=w)
-    assert model.coef_.dtype == expected.coef_.dtype
-    assert_allclose(model.coef_, expected.coef_, atol=tolerance)
-    assert_allclose(model.intercept_, expected.intercept_, atol=tolerance)
-
-
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("estimator", [lm.Ridge, lm.LinearRegression])
-@pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("n_targets", [None, 2])
-@pytest.mark.parametrize("shape", [(120, 8), (20_000, 20)])
-@pytest.mark.parametrize("bootstrap", [False, True])
-def test_fits_agree(storage, estimator, fit_intercept, n_targets, shape, bootstrap):
-    X, y, w = problem(storage, shape, n_targets)
-    w = np.random.default_rng(0).poisson(1, len(w)) if bootstrap else w
-    with unchanged(X, y, w):
-        model = estimator(fit_intercept=fit_intercept, tol=1e-10)
-        assert_same_fit(model, X, y, w, 1e-3 if storage == "float32" else 1e-7)
-
-
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("estimator", [lm.Ridge, lm.LinearRegression])
-def test_the_kernels_do_the_work(storage, estimator, monkeypatch):
-    X, y, w = problem(storage)
-    for name in ("mean_variance_axis", "_average", "get_namespace"):
-        monkeypatch.setattr(_base, name, pytest.fail)
-    monkeypatch.setattr(_base.LinearModel, "_set_intercept", lambda *_: None)
-    with patched():
-        assert estimator().fit(X, y, sample_weight=w).coef_.shape == (8,)
-
-
-ESTIMATORS = [
-    estimator
-    for _, estimator in all_estimators()
-    if estimator.__module__.rpartition(".")[2]
-    in ("_base", "_ridge", "_bayes", "_least_angle", "_coordinate_descent", "_omp")
-    and estimator.__module__.startswith("sklearn.linear_model")
-]
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("fit_intercept", [True, False])
-def test_no_estimator_overwrites_its_input(estimator, storage, fit_intercept):
-    model = estimator(fit_intercept=fit_intercept)
-    X, y, w = problem(storage, n_targets=2 if "MultiTask" in estimator.__name__ else None)
-    if sp.issparse(X) and not model.__sklearn_tags__().input_tags.sparse:
-        X = X.toarray()
-    if sklearn.base.is_classifier(model):
-        y = (y > 3).astype(int)
-    options = {"sample_weight": w} if has_fit_parameter(model, "sample_weight") else {}
-    with patched(), unchanged(X, y, w), warnings.catch_warnings(action="ignore"):
-        model.fit(X, y, **options)
-
-
-@pytest.mark.parametrize("w_dtype", ["f8", "i8"])
-@pytest.mark.parametrize("kernels_take_it", [True, False])
-def test_lasso_cv_without_intercept_keeps_an_f_ordered_X(w_dtype, kernels_take_it, monkeypatch):
-    X, y, w = problem("F")
-    if not kernels_take_it:
-        monkeypatch.setattr(_preparation, "_kernels_take", lambda *_: False)
-    with unchanged(X):
-        model = lm.LassoCV(fit_intercept=False)
-        with patched():
-            model.fit(X, y, sample_weight=(w + 1).astype(w_dtype))
-
-
-@pytest.mark.parametrize("estimator", [lm.Lasso, lm.LassoCV, lm.BayesianRidge, lm.RidgeCV])
-@pytest.mark.parametrize("storage", ["C", "F"])
-def test_other_models_agree(estimator, storage):
-    options = {"alpha": 0.001} if estimator is lm.Lasso else {}
-    assert_same_fit(estimator(**options), *problem(storage), 1e-7)
-
-
-@pytest.mark.parametrize("estimator", [lm.Ridge, lm.LinearRegression])
-@pytest.mark.parametrize("storage", STORAGES)
-def test_copy_X_false_gives_up_only_a_dense_X(estimator, storage):
-    X, y, w = problem(storage)
-    before = X.copy()
-    with unchanged(y, w):
-        assert_same_fit(estimator(copy_X=False, tol=1e-10), X, y, w, 1e-4)
-    assert ((before != X).sum() == 0) == sp.issparse(X)
-
-
-@pytest.mark.parametrize("storage", STORAGES)
-def test_the_second_call_never_takes_the_users_arrays(storage):
-    X, y, w = problem(storage)
-    with patched(), warnings.catch_warnings(action="ignore"):
-        # This solver skips the second call, which leaves the hand-over unclaimed.
-        lm.Ridge(solver="sag", copy_X=False).fit(X, y, sample_weight=w)
-        with unchanged(X, y, w):
-            lm.ridge_regression(X, y, 1.0, sample_weight=w)
-            _base._rescale_data(X, y, w, inplace=True)
-
-
-@pytest.mark.parametrize("storage", ["C", "csr"])
-def test_ridge_needs_little_more_than_one_copy(storage):
-    X, y, w = problem(storage, (50_000, 60))
-    size = X.nbytes if storage == "C" else X.data.nbytes + X.indices.nbytes
-    with patched():
-        assert peak_bytes(lambda: lm.Ridge().fit(X, y, sample_weight=w)) < 1.25 * size
-
-
-@pytest.mark.parametrize("interface", ["sparray", "spmatrix"])
-@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array, sp.csr_matrix, sp.csc_matrix])
-def test_sparse_results_have_the_stock_class(interface, kind):
-    X, y, w = problem("csr")
-    w[::2] = 0
-    has_setting = "sparse_interface" in sklearn.get_config()
-    with sklearn.config_context(sparse_interface=interface) if has_setting else nullcontext():
-        expected = _base._rescale_data(kind(X), y, w)[0]
-        with patched():
-            actual = _base._rescale_data(kind(X), y, w)[0]
-    assert (type(actual), actual.nnz) == (type(expected), expected.nnz)
-
-
-def test_bad_input_gets_scikit_learns_own_errors():
-    X, y, w = problem("C")
-    X[-1, -1], w[-1] = np.inf, 0
-    with patched(), unchanged(X), pytest.raises(ValueError, match="contains infinity"):
-        _base._preprocess_data(X, y, fit_intercept=True, copy=False, sample_weight=w)
-
-
-@pytest.mark.parametrize("convert", [np.int64, np.float32, sp.coo_array, np.ndarray.tolist])
-def test_other_input_still_fits(convert):
-    X, y, w = problem("C")
-    X = convert(np.round(X * 100))
-    expected = lm.LinearRegression().fit(X, y, sample_weight=w).coef_
-    with patched():
-        actual = lm.LinearRegression().fit(X, y, sample_weight=w).coef_
-    assert_allclose(actual, expected, atol=1e-6)
+    assert fits() != stock
 
 
 def test_the_module_loads_on_first_use():
     script = "import rowscale; rowscale.sklearn.patch(); print(hasattr(rowscale, 'x'))"
     assert run_script(script) == "False"
-
-
-@pytest.mark.parametrize("fit_intercept", [True, False])
-def test_folds_given_as_slices_are_not_written_through(fit_intercept):
-    X, y, w = problem("C")
-    model = lm.LassoCV(fit_intercept=fit_intercept, cv=[(slice(60), slice(60, None))])
-    with patched(), unchanged(X, y):
-        model.fit(X, y, sample_weight=w)

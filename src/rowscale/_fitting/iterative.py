@@ -28,10 +28,9 @@ def direct_cost(table: SparseTable) -> float:
     if not has_room(6 * min(n, p) * p):
         return inf
     # In nanoseconds on one core, roughly.
-    lengths = np.diff(table.indptr).astype(np.float64)
-    direct = (
-        1.5 * (lengths @ lengths) + 40 * p * p + p**3 / 50 if n > p else n * p * (40 + n / 2)
-    )
+    lengths = np.diff(table.indptr)
+    squares = np.einsum("i,i", lengths, lengths, dtype=np.float64)
+    direct = 0.75 * squares + 25 * n + 40 * p * p + p**3 / 50 if n > p else n * p * (40 + n / 2)
     step = 1.5 * len(table.data) + 8 * n + 10 * p + 50_000
     return float(direct / step / max(1, table.n_targets))
 

@@ -33,14 +33,17 @@ class Compression(NamedTuple):
     weight_sum: float
 
 
-def compress(table: Table) -> Compression:
+def compress(table: Table, may_square: bool = False) -> Compression:
+    """With `may_square`, the accuracy of the normal equations is enough."""
     p = table.n_features
     if len(table.weights) <= p:
         return _compress_wide(table)
     check_room(p, 6 * p * (p + table.n_targets))
     mean, sums = sums_about_means(table)
     weight_sum = sums.ones[0] / table.scale
-    factor = _by_cholesky(table, mean, sums) if is_in_range(table, sums) else None
+    factor = None
+    if is_in_range(table, sums):
+        factor = _unchecked(sums) if may_square else _by_cholesky(table, mean, sums)
     if factor is None:
         factor = _by_qr(table, mean.origin)
     factor.rows[...] /= sqrt(table.scale)
@@ -87,6 +90,16 @@ def _by_qr(table: Table, origin: Array) -> Factor:
     return reveal(rows[1:, 1:], table.n_features)  # eliminating the ones has centred the rest
 
 
+def _unchecked(sums: Sums) -> Factor:
+    """A factor of the Gram matrix to within its rounding, however near singular it is."""
+    XtX, Xty, yty = sums.centered()
+    units = np.sqrt(np.where(XtX.diagonal() > 0, XtX.diagonal(), 1))
+    pivots, triangle, rows, _ = _cholesky(XtX, units, least_pivot=sums.rounding())
+    y = solve_upper(triangle, Xty[pivots] / units[pivots, None], transposed=True)
+    residuals = np.sqrt(np.maximum(yty - (y * y).sum(axis=0), 0))
+    return Factor(with_residuals(np.hstack([rows * units, y]), residuals), pivots, len(units))
+
+
 class _Cholesky(NamedTuple):
     """Of the columns of a Gram matrix that stand well apart from the others."""
 
@@ -96,13 +109,13 @@ class _Cholesky(NamedTuple):
     growth: float
 
 
-def _cholesky(products: Array, units: Array) -> _Cholesky:
+def _cholesky(products: Array, units: Array, least_pivot: float = LEAST_PIVOT) -> _Cholesky:
     """In `units`. The products are overwritten."""
     if not products.size:
         return _Cholesky(np.empty(0, int), products, products, 0)
     products /= units
     products /= units[:, None]
-    upper, order, rank, _ = lapack.dpstrf(products.T, LEAST_PIVOT, overwrite_a=True)
+    upper, order, rank, _ = lapack.dpstrf(products.T, least_pivot, overwrite_a=True)
     upper, order = np.tril(upper.T[:, :rank]).T, order - 1
     growth = 1 / np.float64(lapack.dpocon(upper[:, :rank], 1)[0]) if rank else 0
     return _Cholesky(order[:rank], upper[:, :rank], upper[:, order.argsort()], growth)
@@ -114,7 +127,7 @@ def _by_cholesky(table: Table, mean: Mean, sums: Sums) -> Factor | None:
     squares = np.concatenate([XtX.diagonal(), yty])
     is_live = squares > 0
     units = np.sqrt(np.where(is_live, squares, 1))
-    rounding = 2.0**-52 * (4 + sums.depth / 16) * (second / units**2).max(initial=1)
+    rounding = sums.rounding() * (second / units**2).max(initial=1)
     pivots, triangle, rows, growth = _cholesky(XtX, units[:p])
     if not growth <= MOST_GROWTH:
         return None

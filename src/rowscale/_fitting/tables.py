@@ -26,7 +26,11 @@ class Sums(NamedTuple):
     targets: Array  # of [1, X] with y
     squares: Array  # of y
     underflowed: bool
-    depth: int  # the most additions in a row, which bounds the rounding
+    depth: int  # the most additions in a row
+
+    def rounding(self) -> float:
+        """A bound on the relative error of a sum."""
+        return 2.0**-52 * (4 + self.depth / 16)
 
     def first(self) -> Array:
         return np.concatenate([self.ones[1:], self.targets[0]])

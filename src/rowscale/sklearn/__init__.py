@@ -1,49 +1,65 @@
-"""Make scikit-learn's weighted linear models prepare their data with our kernels."""
+"""scikit-learn's linear models, fitted in one pass where that is faster."""
 
-import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
-import sklearn
-from sklearn.linear_model import _ridge
+from sklearn import linear_model
 
-from rowscale.sklearn._preparation import Preparation
+from rowscale.sklearn._fit import in_one_pass, sparing_X
 
-__all__ = ["patch", "patched", "unpatch"]
+__all__ = ["ElasticNet", "Lasso", "LinearRegression", "Ridge", "patch", "patched", "unpatch"]
 
-_PREPROCESS = (
-    "(X, y, *, fit_intercept, copy=True, {}sample_weight=None, check_input=True, "
-    "rescale_with_sw=True)"
-)
-# The patch relies on what each caller does with its arrays, which a signature does not
-# show. So it takes only the releases whose callers have been read and tested.
-_PREPROCESS_SIGNATURES = {
-    "1.8": _PREPROCESS.format("copy_y=True, "),
-    "1.9": _PREPROCESS.format(""),
+
+class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
+    """`sklearn.linear_model.LinearRegression`, fitted in one pass where that is faster.
+
+    Examples
+    --------
+    >>> from rowscale.sklearn import LinearRegression
+    >>> model = LinearRegression().fit([[0], [1], [2]], [1, 2, 5], [1, 1, 4])
+    >>> print(f"{model.coef_[0]:.4f}")
+    2.1429
+    """
+
+    fit = in_one_pass(linear_model.LinearRegression.fit)
+
+
+class Ridge(linear_model.Ridge):  # type: ignore[misc]
+    """`sklearn.linear_model.Ridge`, fitted in one pass where that is faster."""
+
+    fit = in_one_pass(linear_model.Ridge.fit)
+
+
+class ElasticNet(linear_model.ElasticNet):  # type: ignore[misc]
+    """`sklearn.linear_model.ElasticNet`, fitted in one pass where that is faster."""
+
+    fit = in_one_pass(linear_model.ElasticNet.fit)
+
+
+class Lasso(linear_model.Lasso):  # type: ignore[misc]
+    """`sklearn.linear_model.Lasso`, fitted in one pass where that is faster."""
+
+    fit = in_one_pass(linear_model.Lasso.fit)
+
+
+_FITS: dict[type, Callable[..., Any]] = {
+    linear_model.LinearRegression: LinearRegression.fit,
+    linear_model.Ridge: Ridge.fit,
+    linear_model.ElasticNet: ElasticNet.fit,
+    linear_model.Lasso: Lasso.fit,
+    linear_model.ElasticNetCV: sparing_X(linear_model.ElasticNetCV.fit),
+    linear_model.LassoCV: sparing_X(linear_model.LassoCV.fit),
 }
-_OTHER_SIGNATURES = {
-    "_rescale_data": "(X, y, sample_weight, inplace=False)",
-    "_get_rescaled_operator": "(X, X_offset, sample_weight_sqrt)",
-}
-
 _lock = threading.RLock()
-_replaced: list[tuple[ModuleType, str, Callable[..., Any]]] = []
+_replaced: dict[Any, Any] = {}  # each patched class's own fit, or None if it inherits one
 _open_blocks = 0
 _patched_before_blocks = False
 
 
 def patch() -> None:
-    """Turn the patch on for this process. Repeating the call changes nothing.
-
-    Raises
-    ------
-    RuntimeError
-        If scikit-learn is not a supported release, or its private functions have been
-        changed. Nothing is patched then.
+    """Give the stock classes the same fits, for this process. Repeating it changes nothing.
 
     Examples
     --------
@@ -52,20 +68,20 @@ def patch() -> None:
     >>> rowscale.sklearn.unpatch()
     """
     with _lock:
-        if _replaced:
-            return
-        originals = _checked_originals()
-        preparation = Preparation(originals)
-        for module, name in _bindings(originals):
-            _replaced.append((module, name, originals[name]))
-            setattr(module, name, preparation.replacement(module.__name__, name))
+        for model, fit in _FITS.items():
+            _replaced.setdefault(model, vars(model).get("fit"))
+            model.fit = fit  # type: ignore[attr-defined]
 
 
 def unpatch() -> None:
-    """Put scikit-learn's own functions back, however often `patch` was called."""
+    """Put scikit-learn's own fits back, however often `patch` was called."""
     with _lock:
         while _replaced:
-            setattr(*_replaced.pop())
+            model, fit = _replaced.popitem()
+            if fit is None:
+                del model.fit
+            else:
+                model.fit = fit
 
 
 @contextmanager
@@ -98,34 +114,3 @@ def patched() -> Iterator[None]:
                 patch()
             else:
                 unpatch()
-
-
-def _checked_originals() -> dict[str, Any]:
-    problem = f"cannot patch scikit-learn {sklearn.__version__}"
-    release = ".".join(sklearn.__version__.split(".")[:2])
-    if release not in _PREPROCESS_SIGNATURES:
-        supported = " and ".join(_PREPROCESS_SIGNATURES)
-        raise RuntimeError(f"{problem}: only {supported} are supported")
-    signatures = {
-        "_preprocess_data": _PREPROCESS_SIGNATURES[release],
-        **_OTHER_SIGNATURES,
-    }
-    originals = {name: getattr(_ridge, name, None) for name in signatures}
-    for name, function in originals.items():
-        if not callable(function) or str(inspect.signature(function)) != signatures[name]:
-            raise RuntimeError(f"{problem}: expected the function {name}{signatures[name]}")
-    for module, name in _bindings(originals):
-        if getattr(module, name) is not originals[name]:
-            raise RuntimeError(f"{problem}: something else has replaced {name}")
-    return originals
-
-
-def _bindings(originals: dict[str, Any]) -> list[tuple[ModuleType, str]]:
-    """Each private module of `linear_model` holds its own name for a function."""
-    return [
-        (module, name)
-        for path, module in list(sys.modules.items())
-        if path.startswith("sklearn.linear_model._")
-        for name in originals
-        if name in vars(module)
-    ]

@@ -1,0 +1,117 @@
+"""Which fits take one pass: those that gain, and whose input scikit-learn would accept."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
+
+from rowscale._arguments import read_rows, read_vector
+from rowscale._fitting import iterative
+from rowscale._fitting.tables import SparseTable, Table, read_table
+from rowscale._operands import Dense
+from rowscale._operands.frame import Frame
+from rowscale._threads import read_threads
+from rowscale._validation import Array
+
+LEAST_VALUES = 40_000  # in X; below, the second round of checks costs more than it saves
+LEAST_HEIGHT = 8  # rows for each column
+USUAL_STEPS = 18  # what an iteration to scikit-learn's default tolerances costs, set-up and all
+
+
+def read_input(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array] | None:
+    """The table, and an empty array of the fit's dtype and y's shape; or None."""
+    is_sparse = scipy.sparse.issparse(X)
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) != 2 or 0 in shape or not _takes_parameters(model, X):
+        return None
+    if (X.nnz if is_sparse else shape[0] * shape[1]) < LEAST_VALUES:
+        return None
+    try:
+        # As arrays, since scikit-learn matches rows by position.
+        targets = np.asarray(y)
+        given = np.asarray(1.0 if sample_weight is None else sample_weight)
+        if targets.dtype.kind not in "fiub" or given.ndim != (sample_weight is not None):
+            return None
+        operands = read_rows(X, targets, read_threads(None))
+        if not (
+            is_sparse or type(X) in (np.ndarray, np.memmap) or isinstance(operands[0], Frame)
+        ):
+            return None
+        dtype = _dtype_of(X, is_frame=isinstance(operands[0], Frame))
+        if (
+            dtype is None
+            or not targets.size
+            or not (is_sparse or _is_tall(model, shape, dtype))
+        ):
+            return None
+        weights = read_vector("sample_weight", given, operands, 0).to_host()
+        table = read_table(operands[0], operands[1], weights)
+    except (TypeError, ValueError):
+        return None
+    if not (given.all() or _is_finite(table)):  # we would overlook a NaN of weight zero
+        return None
+    return table, np.empty((0, *targets.shape[1:]), dtype)
+
+
+def should_iterate(model: Any, table: SparseTable) -> bool:
+    is_default = (
+        getattr(model, "solver", "auto") in ("auto", "sparse_cg") and not model.positive
+    )
+    if not is_default or getattr(model, "max_iter", None) is not None:
+        return False
+    return iterative.direct_cost(table) > USUAL_STEPS
+
+
+def should_compress(table: SparseTable) -> bool:
+    is_tall = len(table.weights) > LEAST_HEIGHT * table.n_features
+    return is_tall and iterative.direct_cost(table) <= 2 * USUAL_STEPS
+
+
+def _is_tall(model: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Beyond these widths, the Gram matrix is most of the stock fit too, or more than it."""
+    widest = (1000 if isinstance(model, LinearRegression) else 500) // (8 // dtype.itemsize)
+    return shape[0] > LEAST_HEIGHT * shape[1] and shape[1] <= widest
+
+
+def _takes_parameters(model: Any, X: Any) -> bool:
+    """The stock solver checks the rest, on the compressed data."""
+    if not isinstance(model.fit_intercept, bool | np.bool_):
+        return False
+    is_sparse = scipy.sparse.issparse(X)
+    if is_sparse and (X.format not in ("csr", "csc") or model.positive is not False):
+        return False
+    if isinstance(model, ElasticNet):  # coordinate descent reads CSC as it is
+        takes_X = not is_sparse or (X.format == "csr" and X.indices.dtype == np.int32)
+        if not model.copy_X and isinstance(X, np.ndarray) and X.flags.f_contiguous:
+            n, p = X.shape  # the stock fit then holds only a few values a row
+            takes_X = 8 * p * p + 1400 * p < 2 * n
+        return takes_X and isinstance(model.precompute, bool | np.bool_)
+    if isinstance(model, Ridge):  # the stochastic solvers sample rows
+        solvers = ["auto", "lsqr", "sparse_cg"] + ["cholesky", "svd", "lbfgs"] * (not is_sparse)
+        return isinstance(model.solver, str) and model.solver in solvers
+    return True
+
+
+def _dtype_of(X: Any, is_frame: bool) -> np.dtype[Any] | None:
+    """What the stock fit computes in; None where its rules are intricate."""
+    names = {str(dtype).lower() for dtype in (set(X.dtypes) if is_frame else [X.dtype])}
+    if is_frame and any(hasattr(dtype, "na_value") for dtype in set(X.dtypes)):
+        return None  # pandas' extension dtypes
+    if names == {"float32"}:
+        return np.dtype(np.float32)
+    others = (
+        names - {"float64", "bool", "boolean"} - ({"float32"} if "float64" in names else set())
+    )
+    is_double = all(name.lstrip("u") in ("int8", "int16", "int32", "int64") for name in others)
+    return np.dtype(np.float64) if is_double else None
+
+
+def _is_finite(table: Table) -> bool:
+    """A plain mean is finite only if all its terms are."""
+    arrays = [*table.pieces, *([table.data] if isinstance(table, SparseTable) else [])]
+    for array in (x for x in arrays if x.size and x.dtype.kind == "f"):
+        values = Dense("X", array, table.vector.threads)
+        if not np.isfinite(values.means(read_vector("ones", 1.0, [values], 0))).all():
+            return False
+    return True
