@@ -22,7 +22,8 @@ def compare(case, n_rounds, absent):
         except ModuleNotFoundError as error:
             absent.add(f"{case.container or name} (needs {error.name})")
     memory = {name: peak_bytes(call) for name, call in calls.items()}
-    return Result(case, best_times(calls, n_rounds), memory)
+    pause = 0.15 if case.is_fit else 0.03  # BLAS spins for longer than Numba and PyTorch
+    return Result(case, best_times(calls, n_rounds, pause), memory)
 
 
 def main(arguments=None):

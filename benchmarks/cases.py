@@ -21,7 +21,7 @@ class Case:
     mode: str = "in place"  # or "copy", or "out"
     n_threads: int | None = None
     n_targets: int = 1
-    weights: str = "float64"  # or "float32", or "bootstrap": Poisson counts, 37% zeros
+    weights: str = "float64"  # or "float32", "none" or "bootstrap" (37% zeros)
     container: str | None = None
 
     @property
@@ -165,12 +165,26 @@ GROUPS = {
         *_sparse_fits("lstsq", "csr", [*SPARSE_FIT_SHAPES[::3], WIDE_SHAPE]),
         *_fits("compress_data", shapes=FIT_SHAPES[1:2]),
     ],
-    "Whole fits": [
+    "scikit-learn": [
+        *(case for task in ("LinearRegression", "Ridge") for case in _fits(task)),
+        *(
+            case
+            for task in ("Lasso", "ElasticNet")
+            for case in _fits(task, shapes=FIT_SHAPES[1::2])
+        ),
+        *(
+            case
+            for task in ("LinearRegression", "Ridge")
+            for format, shapes in [
+                ("csr", [*SPARSE_FIT_SHAPES[:2], WIDE_SHAPE]),
+                ("csc", SPARSE_FIT_SHAPES[1:2]),
+            ]
+            for case in _sparse_fits(task, format, shapes)
+        ),
         *(
             Case(label, make, n_rows, 30, options, task, "copy", weights=weights)
-            for task in ("Ridge", "LinearRegression")
+            for task in ("LinearRegression", "Ridge")
             for label, make, n_rows, options, weights in [
-                ("dense", dense, 500_000, {}, "float64"),
                 ("F order", dense, 500_000, F, "float64"),
                 ("float32", dense, 500_000, F32, "float32"),
                 ("CSR", sparse, 500_000, {}, "float64"),
@@ -179,7 +193,12 @@ GROUPS = {
                 ("dense", dense, 100, {}, "float64"),
             ]
         ),
-        Case("dense", dense, 100_000, 20, task="bootstrap", mode="copy"),
+        *_fits("Ridge", "unweighted", shapes=FIT_SHAPES[1:2], weights="none"),
+        *_fits("Ridge", "pandas", F, FIT_SHAPES[1:2], container="pandas"),
+        *(
+            Case("dense", dense, 100_000, 20, task=task, mode="copy")
+            for task in ("GridSearchCV", "BaggingRegressor", "bootstrap")
+        ),
     ],
     "Other containers": [
         Case(container, dense, M, 20, options, mode="copy", container=container)

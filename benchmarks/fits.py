@@ -1,6 +1,7 @@
 """Contenders for whole fits. Their calls return (coefficients, intercepts), or (X'SX, None)."""
 
 from contextlib import nullcontext
+from importlib import import_module
 
 import numpy as np
 from scipy.sparse import csc_matrix, issparse
@@ -65,14 +66,32 @@ def _solve(X, y, X_offset, y_offset):
     return coef, y_offset - X_offset @ coef
 
 
-def _fit(case, X, y, weights, context):
+def converged(case, X, y, weights):
+    """The stock fit to sparse X, iterated far beyond its default tolerance."""
+    return _fit(case, X, y, weights, nullcontext, tol=1e-10)
+
+
+def _fit(case, X, y, weights, context, **parameters):
     from sklearn import linear_model
+    from sklearn.ensemble import BaggingRegressor
+    from sklearn.model_selection import GridSearchCV
+
+    if case.container:
+        X = import_module(case.container).DataFrame(X)
+    weights = None if case.weights == "none" else weights
+    model = {
+        "Ridge": linear_model.Ridge(),
+        "Lasso": linear_model.Lasso(0.01),
+        "ElasticNet": linear_model.ElasticNet(0.01),
+        "GridSearchCV": GridSearchCV(linear_model.Ridge(), {"alpha": [0.1, 10, 1000]}),
+        "BaggingRegressor": BaggingRegressor(linear_model.LinearRegression(), random_state=0),
+    }.get(case.task, linear_model.LinearRegression())
+    model.set_params(**parameters)
 
     def call():
-        model = getattr(linear_model, case.task, linear_model.LinearRegression)().fit(
-            X, y, sample_weight=weights
-        )
-        return model.coef_, model.intercept_
+        model.fit(X, y, sample_weight=weights)
+        fitted = getattr(model, "estimators_", [getattr(model, "best_estimator_", model)])[0]
+        return fitted.coef_, fitted.intercept_
 
     call.context = context  # entered outside the timed region
     return call

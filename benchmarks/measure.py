@@ -40,6 +40,8 @@ class Problem:
         n = X.shape[case.axis]
         if case.weights == "bootstrap":
             self.vector = rng.poisson(1, n).astype(float)
+        elif case.weights == "none":
+            self.vector = np.ones(n)
         else:
             self.vector = rng.uniform(0.5, 1.5, n).astype(case.weights)
         self.y = None
@@ -61,7 +63,8 @@ class Problem:
         call = contender(self.case, X, y, vector)
         if call is not None and name != LIMIT:
             with context_of(call):
-                self._check(name, call())
+                result = call()
+            self._check(name, result)  # outside the patch, which must not reach the oracle
         if self.case.mode == "in place":  # or repeats would drift into denormals
             vector[:] = 1 + (vector - 1) * 1e-4
         return call
@@ -75,7 +78,8 @@ class Problem:
         """For X, its product with a random vector, which any format can give."""
         case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
         if case.is_fit:
-            oracle = fits.numpy if case.task == "gram" else fits.reference
+            oracle = fits.converged if issparse(X) else fits.reference
+            oracle = fits.numpy if case.task == "gram" else oracle
             return oracle(case, X, y, self.vector)()
         if y is None:
             return X @ (self._probe * w) if case.axis else (X @ self._probe) * w, None
@@ -83,6 +87,12 @@ class Problem:
         if case.task == "center_and_rescale":
             product, y = (x - np.average(x, axis=0, weights=w) for x in (product, y))
         return product * np.sqrt(w), (y.T * np.sqrt(w)).T
+
+    @cached_property
+    def _stock_errors(self):
+        """A fit that is as near as the stock one comes at its tolerance is right enough."""
+        stock = fits.reference(self.case, self.X, self.y, self.vector)()
+        return [1.01 * np.abs(a - b).max() for a, b in zip(stock, self._expected, strict=True)]
 
     def _check(self, name, result):
         X, y = result[:2]
@@ -94,11 +104,14 @@ class Problem:
         rounding = 20 * float(np.finfo(np.result_type(self.X.dtype, 1.0)).eps)
         is_solved = self.case.is_fit and self.case.task != "gram"
         tolerance = 1e-3 if is_solved else max(1e-9, rounding)
-        for actual, expected in zip((X, y), self._expected, strict=True):
+        slacks = self._stock_errors if is_solved and issparse(self.X) else (0, 0)
+        for actual, expected, slack in zip((X, y), self._expected, slacks, strict=True):
             if expected is None:
                 continue
             scale = np.abs(expected).max(initial=self.case.is_fit, where=np.isfinite(expected))
-            if not np.allclose(actual, expected, 0, tolerance * scale, equal_nan=True):
+            if not np.allclose(
+                actual, expected, 0, max(tolerance * scale, slack), equal_nan=True
+            ):
                 raise AssertionError(f"{name} gave a wrong result for {self.case.name}")
 
 
@@ -116,13 +129,13 @@ def repeats_for(call):
     return max(1, min(1000, int(0.01 / _best_of_two(call, 1))))
 
 
-def best_times(calls, n_rounds):
+def best_times(calls, n_rounds, pause):
     """The contenders take turns, so that a slow spell of the machine hits them all."""
     repeats = {name: repeats_for(call) for name, call in calls.items()}
     best = dict.fromkeys(calls, np.inf)
     for _ in range(n_rounds):
         for name, call in calls.items():
-            time.sleep(0.03)  # the last contender's threads may still be spinning
+            time.sleep(pause)  # the last contender's threads may still be spinning
             best[name] = min(best[name], _best_of_two(call, repeats[name]))
     return best
 
