@@ -28,6 +28,7 @@ STORAGES = {
     "int": lambda X: np.int16(X * 9),
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x").astype({"x0": "f4", "x1": "?"}),
     "polars": pl.DataFrame,
+    "polars32": lambda X: pl.DataFrame(np.float32(X)),
     "csr": sp.csr_matrix,
     "csr32": lambda X: sp.csr_array(np.float32(X)),
 }
@@ -186,6 +187,7 @@ def test_errors_and_warnings_are_the_stock_ones(name, convert):
         ({}, X, y, changed(w, -1)),
         ({}, X, y, changed(w, np.nan)),
         ({}, X, y, 0 * w),
+        ({}, np.float32(X), y, 1e-50 * w),
         ({}, X, y, w[:, None]),
         ({}, X, y, 2),
         ({}, X, y[1:], w),
@@ -321,3 +323,10 @@ def test_blocks_nest_overlap_and_survive_errors(stock):
 def test_the_module_loads_on_first_use():
     script = "import rowscale; rowscale.sklearn.patch(); print(hasattr(rowscale, 'x'))"
     assert run_script(script) == "False"
+
+
+def test_a_tiny_alpha_keeps_a_nearly_collinear_direction():
+    X, _, w = problem()
+    y = X @ np.arange(8)
+    X[:, 7] = X[:, 0] + 3e-8 * X[:, 7]
+    assert ours.Ridge(1e-14, solver="lsqr", tol=1e-16).fit(X, y, w).score(X, y) > 0.999

@@ -43,7 +43,7 @@ def compress(table: Table, may_square: bool = False) -> Compression:
     weight_sum = sums.ones[0] / table.scale
     factor = None
     if is_in_range(table, sums):
-        factor = _unchecked(sums) if may_square else _by_cholesky(table, mean, sums)
+        factor = (may_square and _unchecked(sums)) or _by_cholesky(table, mean, sums)
     if factor is None:
         factor = _by_qr(table, mean.origin)
     factor.rows[...] /= sqrt(table.scale)
@@ -90,11 +90,14 @@ def _by_qr(table: Table, origin: Array) -> Factor:
     return reveal(rows[1:, 1:], table.n_features)  # eliminating the ones has centred the rest
 
 
-def _unchecked(sums: Sums) -> Factor:
-    """A factor of the Gram matrix to within its rounding, however near singular it is."""
-    XtX, Xty, yty = sums.centered()
-    units = np.sqrt(np.where(XtX.diagonal() > 0, XtX.diagonal(), 1))
-    pivots, triangle, rows, _ = _cholesky(XtX, units, least_pivot=sums.rounding())
+def _unchecked(sums: Sums) -> Factor | None:
+    """A factor of the Gram matrix, unless a column is all but lost in its rounding."""
+    XtX, Xty, yty = sums._replace(products=sums.products.copy()).centered()
+    is_live = XtX.diagonal() > 0
+    units = np.sqrt(np.where(is_live, XtX.diagonal(), 1))
+    pivots, triangle, rows, _ = _cholesky(XtX, units, least_pivot=1e3 * sums.rounding())
+    if len(pivots) < np.count_nonzero(is_live):
+        return None
     y = solve_upper(triangle, Xty[pivots] / units[pivots, None], transposed=True)
     residuals = np.sqrt(np.maximum(yty - (y * y).sum(axis=0), 0))
     return Factor(with_residuals(np.hstack([rows * units, y]), residuals), pivots, len(units))

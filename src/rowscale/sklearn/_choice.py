@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
+from sklearn.utils import check_array
 
 from rowscale._arguments import read_rows, read_vector
 from rowscale._fitting import iterative
@@ -38,13 +39,15 @@ def read_input(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Table, A
             is_sparse or type(X) in (np.ndarray, np.memmap) or isinstance(operands[0], Frame)
         ):
             return None
-        dtype = _dtype_of(X, is_frame=isinstance(operands[0], Frame))
+        dtype = _dtype_of(model, X, is_frame=isinstance(operands[0], Frame))
         if (
             dtype is None
             or not targets.size
             or not (is_sparse or _is_tall(model, shape, dtype))
         ):
             return None
+        if dtype == np.float32 and not 1e-30 < given.max() < 1e30:
+            return None  # the stock fit rounds the weights to that
         weights = read_vector("sample_weight", given, operands, 0).to_host()
         table = read_table(operands[0], operands[1], weights)
     except (TypeError, ValueError):
@@ -93,18 +96,19 @@ def _takes_parameters(model: Any, X: Any) -> bool:
     return True
 
 
-def _dtype_of(X: Any, is_frame: bool) -> np.dtype[Any] | None:
-    """What the stock fit computes in; None where its rules are intricate."""
-    names = {str(dtype).lower() for dtype in (set(X.dtypes) if is_frame else [X.dtype])}
+def _dtype_of(model: Any, X: Any, is_frame: bool) -> np.dtype[Any] | None:
+    """What the stock fit computes in, which for frames depends on the release."""
     if is_frame and any(hasattr(dtype, "na_value") for dtype in set(X.dtypes)):
-        return None  # pandas' extension dtypes
-    if names == {"float32"}:
-        return np.dtype(np.float32)
-    others = (
-        names - {"float64", "bool", "boolean"} - ({"float32"} if "float64" in names else set())
-    )
-    is_double = all(name.lstrip("u") in ("int8", "int16", "int32", "int64") for name in others)
-    return np.dtype(np.float64) if is_double else None
+        return None  # pandas' extension dtypes, which may be sparse
+    if not is_frame and X.dtype.kind not in "iub" and X.dtype not in (np.float32, np.float64):
+        return None
+    head = X.head(1) if is_frame else np.zeros((1, 1), X.dtype)
+    if isinstance(model, LinearRegression):  # it converts in two steps
+        head = check_array(head, ensure_all_finite=False)
+    dtype: np.dtype[Any] = check_array(
+        head, dtype=[np.float64, np.float32], ensure_all_finite=False
+    ).dtype
+    return dtype
 
 
 def _is_finite(table: Table) -> bool:

@@ -23,12 +23,10 @@ Method = Callable[..., Any]
 
 def in_one_pass(stock_fit: Method) -> Method:
     @wraps(stock_fit)  # metadata routing reads the signature
-    def fit(self: Any, X: Any, y: Any, *arguments: Any, **options: Any) -> Any:
-        given = dict(zip(("sample_weight", "check_input"), arguments, strict=False))
-        is_plain_call = len(arguments) + len(options) <= ("sample_weight" in given | options)
-        if is_plain_call and (
-            data := read_input(self, X, y, (given | options).get("sample_weight"))
-        ):
+    def fit(
+        self: Any, X: Any, y: Any, sample_weight: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        if not (more or options) and (data := read_input(self, X, y, sample_weight)):
             # A copy is fitted, so that the model is untouched if the stock fit must follow.
             small = copy.copy(self)
             small.fit_intercept = False
@@ -36,11 +34,9 @@ def in_one_pass(stock_fit: Method) -> Method:
                 means = _fit_small(small, stock_fit, self.fit_intercept, *data)
             if means is not None:
                 _adopt(self, small, means, data[1])
-                validate_data(
-                    self, X, y, skip_check_array=True
-                )  # the number and names of features
+                validate_data(self, X, y, skip_check_array=True)  # notes the features
                 return self
-        return stock_fit(self, X, y, *arguments, **options)
+        return stock_fit(self, X, y, sample_weight, *more, **options)
 
     return fit
 
