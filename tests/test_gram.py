@@ -178,3 +178,10 @@ def test_shapes_of_the_results():
     for X in (np.ones((0, 2)), sp.csr_array((0, 2))):
         assert gram(X).XtX.tolist() == [[0, 0], [0, 0]]
     assert gram(np.ones((3, 2)), None, 0).weight_sum == 0
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.usefixtures("kernel")
+def test_each_kernel_shows_a_weight_that_is_not_finite(bad):
+    with pytest.raises(ValueError, match=f"finite, but is {bad} at position 2"):
+        gram(np.ones((4, 2)), None, [1, -1, bad, 1])

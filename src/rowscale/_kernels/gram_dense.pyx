@@ -116,11 +116,10 @@ cdef class DenseReduction(Reduction):
                 if n_present < self.height:
                     multiply_rows(block, self.pitch, self.width, weights, self.height, True)
                 self.add_tiles(start + n, min(stop - start - n, n), weights, sums, spare)
-            for sign in (1.0, -1.0):
-                if self.method == TILES or not n_present:
-                    break
+            sign = 1  # BLAS and LAPACK take roots: the positive weights', then the others'
+            while self.method != TILES and n_present and sign >= -1:
                 for i in range(n):
-                    roots[i] = sqrt(max(sign * weights[i], 0))
+                    roots[i] = 0 if sign * weights[i] < 0 else sqrt(sign * weights[i])
                     n_present -= roots[i] != 0
                 self.read(start, n, block, spare)
                 multiply_rows(block, self.pitch, self.width, roots, n, False)
@@ -128,6 +127,7 @@ cdef class DenseReduction(Reduction):
                     self.add_by_qr(block, n, sums, spare)
                 else:
                     self.add_by_syrk(block, n, sign, sums)
+                sign -= 2
             start += n
 
     cdef void read(self, Py_ssize_t start, int n, double* block, double* spare) noexcept nogil:
