@@ -51,6 +51,10 @@ class CenteredOperator(LinearOperator):  # type: ignore[misc]
         result[..., self._constant, :] = 0
         return result
 
+    def _rmatvec(self, x: Array) -> Array:  # SciPy 1.15 does not derive it
+        x = np.asarray(x)
+        return self._rmatmat(x if x.shape == (self.shape[0], 1) else x[..., None])[..., 0]
+
     def _sum_along(self, axis: int, x: Array) -> Array:
         x = np.asarray(x)
         if x.ndim > 2:  # a stack of matrices
