@@ -127,7 +127,7 @@ cdef class Reduction(Job):
         self.sums_size = 8 * ceil_div(self.sums_size, 8) + 8
         self.scratch_size = 8 * ceil_div(self.scratch_size, 8)
         cdef Py_ssize_t size = self.sums_size + self.scratch_size
-        cdef Py_ssize_t most = max(self.n_rows // size, 4 if size < 1 << 20 else 2)
+        cdef Py_ssize_t most = max(self.n_rows // size, 4 if size < 1 << 19 else 2)
         most = min(most, most_parts, self.cost // PART_BYTES, self.n_rows // self.height)
         self.n_parts = 1
         while 2 * self.n_parts <= most:  # a power of two suits most numbers of cores

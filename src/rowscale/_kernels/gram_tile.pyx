@@ -134,7 +134,11 @@ cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) n
                 multiply(strip[r * STRIP + j], columns[j * pitch + r], weights[r])
         first, stop = 0, min(start + STRIP, block.n_lead)
         while first < stop:
-            if rate == 1:
+            if rate == 1 and stop - first == 1:  # a last tile need not be whole
+                add_tile(block, strip, first, 1, sums, place, step, 1)
+            elif rate == 1 and stop - first == 2:
+                add_tile(block, strip, first, 2, sums, place, step, 1)
+            elif rate == 1:
                 add_tile(block, strip, first, reach, sums, place, step, 1)
             else:
                 add_tile(block, strip, first, reach, sums, place, step, rate)
