@@ -47,8 +47,8 @@ def serial_algebra() -> Iterator[None]:
     finally:
         with _lock:
             _n_users -= 1
-            for library, count in zip(_blas_libraries(), _blas_threads, strict=True):
-                if not _n_users:
+            if not _n_users:
+                for library, count in zip(_blas_libraries(), _blas_threads, strict=True):
                     library.set_num_threads(count)
 
 

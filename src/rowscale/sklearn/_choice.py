@@ -58,9 +58,7 @@ def read_input(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Table, A
 
 
 def should_iterate(model: Any, table: SparseTable) -> bool:
-    is_default = (
-        getattr(model, "solver", "auto") in ("auto", "sparse_cg") and not model.positive
-    )
+    is_default = getattr(model, "solver", "auto") in ("auto", "sparse_cg")
     if not is_default or getattr(model, "max_iter", None) is not None:
         return False
     return iterative.direct_cost(table) > USUAL_STEPS
