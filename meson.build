@@ -1,7 +1,7 @@
 project(
   'rowscale',
   'c', 'cython',
-  version: '0.2.0',
+  version: '0.3.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.4',
   default_options: ['buildtype=release'],
@@ -35,8 +35,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 ])
 
 foreach kernel : [
-  'check_indices', 'check_overlap', 'check_weights', 'gram_blocks', 'gram_dense',
-  'gram_sparse', 'gram_tile', 'grid', 'reduce_dense',
+  'check_indices', 'check_overlap', 'check_weights', 'factor_algebra', 'factor_stacks',
+  'gram_blocks', 'gram_dense', 'gram_sparse', 'gram_tile', 'grid', 'reduce_dense',
   'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
   'write_queue',
 ]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rowscale._fitting.factors import reveal
+from rowscale._fitting.factors import Factor
 from rowscale._fitting.host import fit_from, serial_algebra
 from rowscale._fitting.problem import (
     RANK_TOLERANCE,
@@ -23,6 +23,7 @@ from rowscale._fitting.problem import (
 )
 from rowscale._fitting.routes import Compression
 from rowscale._fitting.summaries import Mean
+from rowscale._kernels.factor_stacks import reveal_stack
 from rowscale._operands import Operand, devices
 from rowscale._operands.array_api import DeviceArray
 from rowscale._validation import Array, check_real, refuse_value
@@ -73,7 +74,16 @@ class DeviceProblem(Problem):
             result, means = np.full(shape, np.nan), means.astype(np.float64)
             if np.isfinite(rows * scale).all():  # a traced call has checked nothing
                 with serial_algebra():
-                    factor = reveal(rows * scale, p, tolerance=tolerance)
+                    factor = Factor(
+                        *(
+                            x[0]
+                            for x in reveal_stack(
+                                rows[None] * np.float64(scale), p, tolerance, 1
+                            )
+                        ),
+                        p,
+                        tolerance,
+                    )
                     mean = Mean(means[0], means[1], scale)
                     fit = fit_from(Compression(factor, mean, scale**2), fit_intercept, alpha)
                 result[:-1, :t], result[-1] = (

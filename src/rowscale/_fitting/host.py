@@ -10,12 +10,12 @@ import numpy as np
 import threadpoolctl
 
 from rowscale._fitting import iterative
-from rowscale._fitting.factors import Factor, constant_combination, solve, uncentered
+from rowscale._fitting.factors import uncentered
 from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room, has_room
 from rowscale._fitting.routes import Compression, compress
 from rowscale._fitting.summaries import Moments, moments_of
 from rowscale._fitting.tables import SparseTable, Table, read_table
-from rowscale._validation import Array
+from rowscale._kernels.factor_stacks import solve_stack
 
 _lock = threading.Lock()
 _n_users = 0
@@ -73,7 +73,8 @@ class HostProblem(Problem):
             try:
                 equations = iterative.NormalEquations(table, fit_intercept)
                 coef, rss = equations.solve(np.full(self.n_targets, alpha), steps)
-                return Fit(coef, _intercept(equations.origin + equations.rest, coef), None, rss)
+                means = equations.origin + equations.rest
+                return Fit(coef, means[p:] - means[:p] @ coef, None, rss)
             except np.linalg.LinAlgError:
                 if not has_room(6 * min(self.n_rows, p) * p):
                     raise
@@ -87,32 +88,17 @@ def gram_from(moments: Moments) -> Gram:
 
 
 def compressed_from(compression: Compression, center: bool) -> CompressedData:
-    rows, _, p, _ = _factor_from(compression, center)
-    X_offset, y_offset = np.split(compression.mean.value(), [p]) if center else (None, None)
+    factor, mean, weight_sum = compression
+    rows, _, p, _ = factor if center else uncentered(factor, mean.value(), mean.root)
+    X_offset, y_offset = np.split(mean.value(), [p]) if center else (None, None)
     return CompressedData(
-        rows[:, :p].copy(), rows[:, p:].copy(), X_offset, y_offset, compression.weight_sum
+        rows[:, :p].copy(), rows[:, p:].copy(), X_offset, y_offset, weight_sum
     )
 
 
 def fit_from(compression: Compression, fit_intercept: bool, alpha: float) -> Fit:
     factor, mean, _ = compression
-    means, ones = mean.value(), None
-    if not (fit_intercept or alpha):
-        ones = constant_combination(factor, means, mean.root)
-    if not fit_intercept and ones is None:
-        factor = _factor_from(compression, False)
-    coef, rss = solve(factor, alpha)
-    intercept = _intercept(means, coef)
-    if ones is not None:  # X has an intercept of its own, so large means need do no harm
-        coef += np.outer(ones, intercept)
-    rank = len(factor.pivots) + (ones is not None)
-    return Fit(coef, intercept if fit_intercept else np.zeros_like(rss), rank, rss)
-
-
-def _factor_from(compression: Compression, center: bool) -> Factor:
-    factor, mean, _ = compression
-    return factor if center else uncentered(factor, mean.root * mean.value())
-
-
-def _intercept(means: Array, coef: Array) -> Array:
-    return means[len(coef) :] - means[: len(coef)] @ coef
+    coef, intercept, rank, rss = solve_stack(
+        factor.stacked(), mean.value()[None], np.array([mean.root]), fit_intercept, alpha, 1
+    )
+    return Fit(coef[0], intercept[0], int(rank[0]), rss[0])

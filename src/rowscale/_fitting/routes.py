@@ -17,14 +17,10 @@ from rowscale._fitting.factors import Factor, reveal, solve_upper, triangulate, 
 from rowscale._fitting.problem import RANK_TOLERANCE, check_room
 from rowscale._fitting.summaries import Mean, merge_means, sums_about_means
 from rowscale._fitting.tables import SparseTable, Sums, Table
+from rowscale._kernels.factor_stacks import is_invertible, is_settled
 from rowscale._validation import Array
 
-# For a Gram matrix with a unit diagonal, whose `growth` is the norm of its inverse:
-LEAST_PIVOT = 1e-4
-MOST_GROWTH = 1e5
-# The bounds on errors that one pass may have. They are tenfold or more above real errors.
-COEF_ERROR = 1e-10
-RSS_ERROR = 1e-9
+LEAST_PIVOT = 1e-4  # of a Gram matrix with a unit diagonal
 
 
 class Compression(NamedTuple):
@@ -109,7 +105,7 @@ class _Cholesky(NamedTuple):
     pivots: Array
     triangle: Array
     rows: Array  # the same, with all the columns in their own order
-    growth: float
+    growth: float  # the norm of its inverse
 
 
 def _cholesky(products: Array, units: Array, least_pivot: float = LEAST_PIVOT) -> _Cholesky:
@@ -132,7 +128,7 @@ def _by_cholesky(table: Table, mean: Mean, sums: Sums) -> Factor | None:
     units = np.sqrt(np.where(is_live, squares, 1))
     rounding = sums.rounding() * (second / units**2).max(initial=1)
     pivots, triangle, rows, growth = _cholesky(XtX, units[:p])
-    if not growth <= MOST_GROWTH:
+    if not is_invertible(growth):
         return None
     y = solve_upper(triangle, Xty[pivots] / units[pivots, None] / units[p:], transposed=True)
     top, rss = np.hstack([rows, y]), is_live[p:] - (y * y).sum(axis=0)
@@ -175,7 +171,7 @@ def _by_cholesky(table: Table, mean: Mean, sums: Sums) -> Factor | None:
     rest = left[columns[kept]] - spanned[:, kept].T @ spanned
     norms = np.sqrt(np.maximum(apart, 0))
     more = _cholesky(rest[:, kept], norms[kept])
-    if len(more.pivots) < len(kept) or not more.growth <= MOST_GROWTH:
+    if len(more.pivots) < len(kept) or not is_invertible(more.growth):
         return None
     y = solve_upper(more.triangle, (rest[:, n:] / norms[kept, None])[more.pivots], True)
     rss = apart[n:] - (y * y).sum(axis=0)
@@ -191,7 +187,5 @@ def _by_cholesky(table: Table, mean: Mean, sums: Sums) -> Factor | None:
 
 
 def _is_settled(rounding: float, growth: float, coef: Array, rss: Array) -> bool:
-    """Whether fits to unit columns have kept their digits, in the coefficients and the loss."""
-    return rounding * growth <= COEF_ERROR and bool(
-        (rounding * (1 + (coef * coef).sum(axis=0)) <= RSS_ERROR * rss).all()
-    )
+    leverage = (1 + (coef * coef).sum(axis=0)) / np.maximum(rss, 0)
+    return is_settled(rounding, growth, leverage.max(initial=0))

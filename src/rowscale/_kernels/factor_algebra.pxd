@@ -1,0 +1,41 @@
+# In Fortran order, as LAPACK takes it.
+cdef struct Matrix:
+    double* data
+    int height
+    int width
+    int pitch
+
+# Spare doubles. A function that takes it by value gives back what it used.
+cdef struct Arena:
+    double* next
+    double* end
+
+# Rows of `[X, y]`, one for each pivot. The pivots come first, and are triangular.
+cdef struct Factor:
+    Matrix rows
+    double* residuals  # for each target, the norm of what the pivots leave of it
+    int* order  # the column of X that each place holds
+    int n_features
+    double tolerance
+
+cdef Matrix take(Arena* arena, int height, int width) noexcept nogil
+cdef Factor new_factor(
+    Arena* arena, Matrix rows, int n_features, double tolerance
+) noexcept nogil
+cdef void reveal(Factor* factor, int first, Arena arena) noexcept nogil
+cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcept nogil
+cdef void solve(
+    const Factor* factor, double alpha, Matrix coef, double* rss, Arena arena
+) noexcept nogil
+cdef bint find_ones(
+    const Factor* factor, const double* means, double root, Matrix ones, Arena arena
+) noexcept nogil
+
+
+cdef inline double* at(Matrix matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return matrix.data + i + j * matrix.pitch
+
+
+cdef inline Py_ssize_t work_size(Py_ssize_t height, Py_ssize_t width) noexcept nogil:
+    """The doubles that any function here needs for vectors and for LAPACK."""
+    return (8 + 2 * min(height, 32)) * (width + 2)

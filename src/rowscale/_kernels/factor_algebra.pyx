@@ -1,0 +1,371 @@
+"""The few rows that stand for one least squares problem, and the solutions that they give.
+
+Nothing here needs the GIL or allocates, so thousands of problems can share the threads.
+"""
+
+from libc.math cimport fabs, hypot, sqrt
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dgemm, dnrm2, dtrmm, dtrmv, dtrsm
+from scipy.linalg.cython_lapack cimport dgeqp3, dormqr, dtpmqrt, dtpqrt
+
+from rowscale._kernels.compiler cimport expect
+
+cdef enum:
+    PANEL = 32  # columns that LAPACK eliminates together
+
+# What eliminated the rows under a triangle.
+cdef struct Reflections:
+    Matrix vectors
+    Matrix blocks
+    int n_triangular
+
+
+cdef Matrix take(Arena* arena, int height, int width) noexcept nogil:
+    """A matrix of zeros."""
+    cdef Matrix matrix = Matrix(arena.next, height, width, max(1, height))
+    arena.next += <Py_ssize_t>height * width
+    expect(arena.next <= arena.end)
+    memset(matrix.data, 0, sizeof(double) * height * width)
+    return matrix
+
+
+cdef inline Matrix part(Matrix matrix, int i, int j, int height, int width) noexcept nogil:
+    return Matrix(at(matrix, i, j), height, width, matrix.pitch)
+
+
+cdef void assign(Matrix target, Matrix source) noexcept nogil:
+    cdef int j
+    for j in range(source.width):
+        memcpy(at(target, 0, j), at(source, 0, j), source.height * sizeof(double))
+
+
+cdef Matrix copied(Arena* arena, Matrix source) noexcept nogil:
+    cdef Matrix matrix = take(arena, source.height, source.width)
+    assign(matrix, source)
+    return matrix
+
+
+cdef Matrix transposed(Arena* arena, Matrix source, bint reverse) noexcept nogil:
+    """With `reverse`, the source's rows are taken from the last to the first."""
+    cdef Matrix matrix = take(arena, source.width, source.height)
+    cdef int i, j
+    for j in range(source.width):
+        for i in range(source.height):
+            at(matrix, j, i)[0] = at(source, source.height - 1 - i if reverse else i, j)[0]
+    return matrix
+
+
+cdef Matrix diagonal(Arena* arena, int n, double value) noexcept nogil:
+    cdef Matrix matrix = take(arena, n, n)
+    cdef int i
+    for i in range(n):
+        at(matrix, i, i)[0] = value
+    return matrix
+
+
+cdef double largest(Matrix matrix) noexcept nogil:
+    cdef double size = 0
+    cdef int i, j
+    for j in range(matrix.width):
+        for i in range(matrix.height):
+            size = max(size, fabs(at(matrix, i, j)[0]))
+    return size
+
+
+cdef double norm(Matrix matrix, int column) noexcept nogil:
+    cdef int step = 1
+    return dnrm2(&matrix.height, at(matrix, 0, column), &step)
+
+
+cdef void solve_upper(Matrix triangle, char* transpose, Matrix right) noexcept nogil:
+    cdef double one = 1
+    dtrsm(
+        "L", "U", transpose, "N", &right.height, &right.width, &one,
+        triangle.data, &triangle.pitch, right.data, &right.pitch,
+    )
+
+
+cdef void multiply_by_upper(Matrix matrix, char* side, Matrix triangle) noexcept nogil:
+    cdef double one = 1
+    dtrmm(
+        side, "U", "N", "N", &matrix.height, &matrix.width, &one,
+        triangle.data, &triangle.pitch, matrix.data, &matrix.pitch,
+    )
+
+
+cdef void subtract_product(Matrix target, Matrix left, Matrix right) noexcept nogil:
+    cdef double one = 1, minus_one = -1
+    dgemm(
+        "N", "N", &target.height, &target.width, &left.width, &minus_one,
+        left.data, &left.pitch, right.data, &right.pitch, &one, target.data, &target.pitch,
+    )
+
+
+cdef Reflections eliminate(
+    Matrix top, Matrix bottom, int n_triangular, Arena* arena
+) noexcept nogil:
+    """The QR factorisation of a triangle, which becomes R, over more rows."""
+    cdef Matrix blocks = take(arena, min(top.width, <int>PANEL), top.width)
+    cdef Arena spare = arena[0]
+    cdef int info
+    dtpqrt(
+        &bottom.height, &top.width, &n_triangular, &blocks.height, top.data, &top.pitch,
+        bottom.data, &bottom.pitch, blocks.data, &blocks.pitch,
+        take(&spare, blocks.height, top.width).data, &info,
+    )
+    return Reflections(bottom, blocks, n_triangular)
+
+
+cdef void reflect(
+    Reflections q, char* transpose, Matrix top, Matrix bottom, Arena arena
+) noexcept nogil:
+    cdef int info
+    dtpmqrt(
+        "L", transpose, &bottom.height, &top.width, &top.height, &q.n_triangular,
+        &q.blocks.height, q.vectors.data, &q.vectors.pitch, q.blocks.data, &q.blocks.pitch,
+        top.data, &top.pitch, bottom.data, &bottom.pitch,
+        take(&arena, q.blocks.height, top.width).data, &info,
+    )
+
+
+cdef Factor new_factor(
+    Arena* arena, Matrix rows, int n_features, double tolerance
+) noexcept nogil:
+    """With the columns in their own order, and no residuals."""
+    cdef double* residuals = take(arena, rows.width - n_features, 1).data
+    cdef int* order = <int*>take(arena, n_features, 1).data
+    cdef int j
+    for j in range(n_features):
+        order[j] = j
+    return Factor(rows, residuals, order, n_features, tolerance)
+
+
+cdef void reveal(Factor* factor, int first, Arena arena) noexcept nogil:
+    """Make a factor of any rows, by QR with pivoting on columns of unit norm.
+
+    The column at the place `first`, unless that is -1, is the first pivot.
+    """
+    cdef int p = factor.n_features, rank = 0, i, j, info
+    cdef Matrix rows = factor.rows, y = part(rows, 0, p, rows.height, rows.width - p)
+    cdef int n_steps = min(rows.height, p)
+    cdef int n_work = (3 + min(n_steps, <int>PANEL)) * (rows.width + 1)
+    cdef double* units = take(&arena, p, 1).data
+    cdef double* tau = take(&arena, p, 1).data
+    cdef double* work = take(&arena, n_work, 1).data
+    cdef int* places = <int*>take(&arena, p, 1).data
+    cdef double unit
+    if n_steps:
+        for j in range(p):
+            unit = units[j] = (norm(rows, j) or 1) / (2 if j == first else 1)
+            for i in range(rows.height):
+                at(rows, i, j)[0] /= unit
+        dgeqp3(&rows.height, &p, rows.data, &rows.pitch, places, tau, work, &n_work, &info)
+        dormqr(
+            "L", "T", &y.height, &y.width, &n_steps, rows.data, &rows.pitch, tau,
+            y.data, &y.pitch, work, &n_work, &info,
+        )
+        for j in range(n_steps):
+            rank += fabs(at(rows, j, j)[0]) > factor.tolerance
+        for j in range(p):
+            for i in range(rank):
+                at(rows, i, j)[0] = at(rows, i, j)[0] * units[places[j] - 1] if i <= j else 0
+            places[j] = factor.order[places[j] - 1]
+        memcpy(factor.order, places, p * sizeof(int))
+    for j in range(y.width):
+        unit = norm(part(y, rank, 0, y.height - rank, y.width), j)
+        factor.residuals[j] = hypot(factor.residuals[j], unit)
+    factor.rows.height = rank
+
+
+cdef void rotate_in(Factor* factor, const double* row, Arena arena) noexcept nogil:
+    """Add a row to a factor of full rank, by Givens rotations."""
+    cdef int p = factor.n_features, i, j
+    cdef double* cosines = take(&arena, p, 1).data
+    cdef double* sines = take(&arena, p, 1).data
+    cdef double* column
+    cdef double left, size
+    for j in range(factor.rows.width):
+        column, left = at(factor.rows, 0, j), row[j]
+        for i in range(min(j, p)):
+            column[i], left = (
+                cosines[i] * column[i] + sines[i] * left,
+                cosines[i] * left - sines[i] * column[i],
+            )
+        if j < p:
+            size = hypot(column[j], left)
+            cosines[j], sines[j], column[j] = column[j] / size, left / size, size
+        else:
+            factor.residuals[j - p] = hypot(factor.residuals[j - p], left)
+
+
+cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcept nogil:
+    """Put back the row of the weighted means, which is in the factor's order."""
+    cdef Matrix rows = factor.rows
+    cdef int first = -1, j
+    cdef double ratio, size, most = -1
+    for j in range(factor.n_features):
+        size = fabs(mean_row[j])
+        ratio = size / max(norm(rows, j), size * 1e-30 + 1e-300)
+        if ratio > most:
+            first, most = j, ratio
+    if rows.height == factor.n_features and most <= 30:
+        rotate_in(factor, mean_row, arena[0])
+        return
+    factor.rows = take(arena, rows.height + 1, rows.width)
+    assign(part(factor.rows, 1, 0, rows.height, rows.width), rows)
+    for j in range(rows.width):
+        at(factor.rows, 0, j)[0] = mean_row[j]
+    # Eliminating the most nearly constant column first keeps large means from swamping
+    # the spreads.
+    reveal(factor, first, arena[0])
+
+
+cdef Matrix dependencies(const Factor* factor, Arena* arena) noexcept nogil:
+    """For each column that is no pivot, the blend of the pivots that makes it."""
+    cdef Matrix rows = factor.rows
+    cdef int rank = rows.height, step = 1, i, j
+    cdef Matrix blend = copied(arena, part(rows, 0, rank, rank, factor.n_features - rank))
+    if not blend.width:
+        return blend
+    cdef Arena spare = arena[0]
+    cdef Matrix noise = take(&spare, rank, 1)
+    cdef double* norms = take(&spare, rank, 1).data
+    cdef double* column
+    cdef double bound
+    solve_upper(rows, "N", blend)
+    for i in range(rank):
+        norms[i] = norm(rows, i)
+    # Rounding must not drag in a column that has tiny units, or a large mean.
+    for j in range(blend.width):
+        column, bound = at(blend, 0, j), factor.tolerance * norm(rows, rank + j)
+        for i in range(rank):
+            noise.data[i] = column[i] if fabs(column[i]) * norms[i] < 1e4 * bound else 0
+        if not largest(noise):
+            continue
+        dtrmv("U", "N", "N", &rank, rows.data, &rows.pitch, noise.data, &step)
+        for i in range(rank if norm(noise, 0) < 10 * bound else 0):
+            if fabs(column[i]) * norms[i] < 1e4 * bound:
+                column[i] = 0
+    return blend
+
+
+cdef void share_out(Matrix blend, Matrix coef, Matrix shares, Arena arena) noexcept nogil:
+    """Set the zeros of `shares` to the z that minimises `|coef - blend @ z|² + |z|²`.
+
+    Reflections, unlike an SVD, keep unrelated dependencies apart, whatever their units.
+    """
+    if not largest(blend):
+        return
+    cdef Matrix triangle = diagonal(&arena, min(blend.height, blend.width), 1)
+    cdef Reflections q
+    coef = copied(&arena, coef)
+    if blend.width <= blend.height:
+        q = eliminate(triangle, copied(&arena, blend), 0, &arena)
+        reflect(q, "T", shares, coef, arena)
+        solve_upper(triangle, "N", shares)
+    else:
+        q = eliminate(triangle, transposed(&arena, blend, False), 0, &arena)
+        solve_upper(triangle, "T", coef)
+        reflect(q, "N", coef, shares, arena)
+
+
+cdef void spread_of(Matrix blend, Matrix spread, Arena arena) noexcept nogil:
+    """Turn the identity into the upper triangle S for which `S @ S.T` is I + BB'."""
+    cdef int n = spread.width, i, j
+    eliminate(spread, transposed(&arena, blend, True), 0, &arena)
+    for j in range(n):
+        for i in range(min(j + 1, n - 1 - j)):
+            at(spread, i, j)[0], at(spread, n - 1 - j, n - 1 - i)[0] = (
+                at(spread, n - 1 - j, n - 1 - i)[0], at(spread, i, j)[0]
+            )
+
+
+cdef void solve_ridge(
+    Matrix triangle, Matrix blend, double root, Matrix coef, Arena arena
+) noexcept nogil:
+    """Turn y into the pivots' coefficients, under the penalty that sharing them out leaves."""
+    cdef int rank = triangle.width
+    cdef Matrix spread = diagonal(&arena, rank if largest(blend) else 0, 1)
+    if spread.width:  # that penalty is |u|² for the coefficients `spread @ u`
+        spread_of(blend, spread, arena)
+    cdef Matrix top = copied(&arena, triangle), bottom = diagonal(&arena, rank, root)
+    cdef Matrix top_y = copied(&arena, coef), bottom_y = take(&arena, rank, coef.width)
+    if spread.width:
+        multiply_by_upper(top, "R", spread)
+    if root > largest(top):  # the heavier rows go on top, or the lighter would lose digits
+        top, top_y, bottom, bottom_y = bottom, bottom_y, top, top_y
+    cdef Reflections q = eliminate(top, bottom, rank, &arena)
+    reflect(q, "T", top_y, bottom_y, arena)
+    solve_upper(top, "N", top_y)
+    if spread.width:
+        multiply_by_upper(top_y, "L", spread)
+    assign(coef, top_y)
+
+
+cdef void solve(
+    const Factor* factor, double alpha, Matrix coef, double* rss, Arena arena
+) noexcept nogil:
+    """Set the zeros of `coef` to the coefficients of least norm or penalised loss."""
+    cdef int p = factor.n_features, rank = factor.rows.height, t = coef.width, j
+    cdef Matrix triangle = part(factor.rows, 0, 0, rank, rank)
+    cdef Matrix y = part(factor.rows, 0, p, rank, t)
+    cdef Matrix own = part(coef, 0, 0, rank, t), shares = part(coef, rank, 0, p - rank, t)
+    for j in range(t):
+        rss[j] = factor.residuals[j] ** 2
+    if not rank or not t:
+        return
+    cdef Matrix blend = dependencies(factor, &arena)
+    assign(own, y)
+    if alpha:
+        solve_ridge(triangle, blend, sqrt(alpha), own, arena)
+        y = copied(&arena, y)
+        subtract_product(y, triangle, own)
+        for j in range(t):
+            rss[j] += norm(y, j) ** 2
+    else:
+        solve_upper(triangle, "N", own)
+    if rank < p:
+        share_out(blend, own, shares, arena)
+        subtract_product(own, blend, shares)
+
+
+cdef bint find_ones(
+    const Factor* factor, const double* means, double root, Matrix ones, Arena arena
+) noexcept nogil:
+    """For a centred factor, set `ones` to the coefficients of least norm that make X all 1.
+
+    False unless X clearly has some: a constant column, say, or all dummies of a kind.
+    """
+    cdef int p = factor.n_features, rank = factor.rows.height, i, j
+    if rank == p:
+        return False
+    cdef Matrix blend = dependencies(factor, &arena)
+    cdef Matrix levels = take(&arena, p - rank, 1)  # of the combinations that are constant
+    cdef Matrix own = part(ones, 0, 0, rank, 1), shares = part(ones, rank, 0, p - rank, 1)
+    cdef double* sizes = take(&arena, p, 1).data
+    cdef double level, size, total = 0
+    cdef bint is_clear = False
+    for j in range(p):
+        sizes[j] = fabs(means[j]) + norm(factor.rows, j) / root
+    for j in range(p - rank):
+        level, size = means[rank + j], sizes[rank + j]
+        for i in range(rank):
+            level -= means[i] * at(blend, i, j)[0]
+            size += sizes[i] * fabs(at(blend, i, j)[0])
+        is_clear |= fabs(level) > 3 * sqrt(factor.tolerance) * size
+        levels.data[j] = level if fabs(level) > factor.tolerance * size else 0
+    if not is_clear:
+        return False
+    cdef Matrix start = copied(&arena, levels), left = take(&arena, rank, 1)
+    size = largest(levels)
+    for j in range(p - rank):
+        start.data[j] /= size
+    subtract_product(left, blend, start)
+    share_out(blend, left, shares, arena)
+    for j in range(p - rank):
+        shares.data[j] += start.data[j]
+        total += levels.data[j] * shares.data[j]
+    subtract_product(own, blend, shares)
+    for j in range(p):
+        ones.data[j] /= total
+    return True
