@@ -1,8 +1,18 @@
+# How the reductions of one run learn of Ctrl-C.
+cdef struct Watch:
+    unsigned long caller  # the thread that looks for signals
+    bint is_interrupted
+    char[64] gap  # the helpers read the above, so it must not share a cache line with this:
+    Py_ssize_t work  # since the caller's last look
+
+
 cdef class Job:
+    cdef Watch* watch
     cdef Py_ssize_t cost
     cdef Py_ssize_t n_parts
 
     cdef void set_cost(self, Py_ssize_t cost) noexcept
+    cdef bint must_stop(self, Py_ssize_t work) noexcept nogil
     cdef void run_part(self, Py_ssize_t part) noexcept nogil
 
 

@@ -1,8 +1,9 @@
 """Work that comes in independent parts, and the threads that run it.
 
-`run` executes no Python code between the first part and the last, so Ctrl-C takes
-effect before or after all of them. A pool of Python threads could not promise that,
-and refuses work at exit; these helpers are plain threads that never take the GIL.
+Unless a job asks `must_stop`, `run` executes no Python code between the first part and
+the last, so Ctrl-C takes effect before or after all of them. A pool of Python threads
+could not promise that, and refuses work at exit; these helpers are plain threads that
+never take the GIL.
 
 The name has the project's prefix because threadpoolctl finds libraries by file name.
 """
@@ -22,6 +23,10 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 
 import os
 
+
+cdef extern from "Python.h":
+    int PyErr_CheckSignals() noexcept  # the exception stays set, for `run` to raise
+    unsigned long PyThread_get_thread_ident() noexcept nogil
 
 cdef extern from "<fenv.h>" nogil:
     ctypedef struct fenv_t:
@@ -53,6 +58,17 @@ cdef class Job:
         """Split the job, which takes as long as a pass over `cost` bytes."""
         self.cost = cost
         self.n_parts = max(1, ceil_div(cost, part_bytes))
+
+    cdef bint must_stop(self, Py_ssize_t work) noexcept nogil:
+        """For jobs that write nothing of the caller's. `work` is the cost of the next step."""
+        cdef Watch* watch = self.watch
+        if not watch.is_interrupted and PyThread_get_thread_ident() == watch.caller:
+            watch.work += work
+            if watch.work > 1 << 29:  # some 30 ms; winning the GIL may take 5
+                watch.work = 0
+                with gil:
+                    watch.is_interrupted = PyErr_CheckSignals() < 0
+        return watch.is_interrupted
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
         pass
@@ -227,11 +243,14 @@ cpdef Py_ssize_t run(list jobs, Py_ssize_t n_threads) except -1:
     """Run every part of every job; return how many threads were asked to take part."""
     cdef Crew crew
     cdef Job job
+    cdef Watch watch
     cdef Py_ssize_t cost = 0
+    watch.caller, watch.is_interrupted, watch.work = PyThread_get_thread_ident(), False, 0
     crew.jobs = PySequence_Fast_ITEMS(jobs)
     crew.n_jobs = len(jobs)
     crew.n_steps = 1
     for job in jobs:
+        job.watch = &watch
         cost += job.cost
         crew.n_steps = max(crew.n_steps, job.n_parts)
     crew.n_steps = max(crew.n_steps, min(crew.n_jobs, cost // part_bytes, 64))
@@ -248,4 +267,4 @@ cpdef Py_ssize_t run(list jobs, Py_ssize_t n_threads) except -1:
     else:
         with nogil:
             run_steps(&crew, 0, crew.n_steps)
-    return crew.size
+    return -1 if watch.is_interrupted else crew.size
