@@ -408,3 +408,21 @@ def test_fixed_effects_and_mixed_units_converge_quickly_to_the_least_norm(monkey
     fit, direct = (lstsq(x, y, w, fit_intercept=True) for x in (X, X.toarray()))
     assert (fit.rank, direct.rank) == (None, 719)
     assert error_of(fit.coef, direct.coef, X.toarray(), w, True) < 1e-8
+
+
+@pytest.mark.parametrize("spread", [10, 1e3, 1e6])
+def test_fewer_rows_than_columns_with_timestamps_and_no_intercept(spread):
+    X, y = np.c_[values((4, 5)), 1.7e9 + spread * values(4, seed=1)], values(4, seed=2)
+    exact = exact_fit(X, y, weights(4), False, LEAST_NORM)[0]
+    assert error_of(lstsq(X, y, weights(4)).coef, exact, X, weights(4), False) < 1e-12
+
+
+@INTERCEPTS
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_least_norm_with_columns_in_very_different_units(fit_intercept, alpha, seed):
+    X = values((5, 8), seed=seed) * [1e-9, 1, 1e-9, 1, 1e6, 1, 1, 1e-4]
+    y, w = values(5, seed=20), weights(5)
+    exact = exact_fit(X, y, w, fit_intercept, alpha or LEAST_NORM)[0]
+    fit = lstsq(X, y, w, fit_intercept=fit_intercept, alpha=alpha)
+    assert error_of(fit.coef, exact, X, w, fit_intercept) < 1e-11

@@ -24,16 +24,26 @@ cdef Factor new_factor(
 ) noexcept nogil
 cdef void reveal(Factor* factor, int first, Arena arena) noexcept nogil
 cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcept nogil
+cdef void prefer_large_pivots(Factor* factor, double* means, Arena arena) noexcept nogil
 cdef void solve(
     const Factor* factor, double alpha, Matrix coef, double* rss, Arena arena
 ) noexcept nogil
-cdef bint find_ones(
-    const Factor* factor, const double* means, double root, Matrix ones, Arena arena
+cdef bint solve_with_ones(
+    const Factor* factor, const double* means, double root, Matrix coef, double* rss,
+    Arena arena,
 ) noexcept nogil
 
 
 cdef inline double* at(Matrix matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return matrix.data + i + j * matrix.pitch
+
+
+cdef inline double intercept_of(const double* means, Matrix coef, int target) noexcept nogil:
+    cdef double fitted = 0
+    cdef int j
+    for j in range(coef.height):
+        fitted += means[j] * at(coef, j, target)[0]
+    return means[coef.height + target] - fitted
 
 
 cdef inline Py_ssize_t work_size(Py_ssize_t height, Py_ssize_t width) noexcept nogil:

@@ -3,10 +3,10 @@
 Nothing here needs the GIL or allocates, so thousands of problems can share the threads.
 """
 
-from libc.math cimport fabs, hypot, sqrt
+from libc.math cimport INFINITY, fabs, hypot, sqrt
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dnrm2, dtrmm, dtrmv, dtrsm
-from scipy.linalg.cython_lapack cimport dgeqp3, dormqr, dtpmqrt, dtpqrt
+from scipy.linalg.cython_lapack cimport dgeqp3, dgeqrf, dormqr, dtpmqrt, dtpqrt
 
 from rowscale._kernels.compiler cimport expect
 
@@ -77,8 +77,25 @@ cdef double norm(Matrix matrix, int column) noexcept nogil:
     return dnrm2(&matrix.height, at(matrix, 0, column), &step)
 
 
+cdef inline double length(double a, double b) noexcept nogil:
+    cdef double square = a * a + b * b
+    return sqrt(square) if 1e-280 < square < 1e280 else hypot(a, b)
+
+
 cdef void solve_upper(Matrix triangle, char* transpose, Matrix right) noexcept nogil:
-    cdef double one = 1
+    cdef double one = 1, value
+    cdef double* x
+    cdef double* column
+    cdef int i, j, k
+    if transpose[0] == b"N" and right.width <= 4:  # threads would queue for BLAS's buffers
+        for k in range(right.width):
+            x = at(right, 0, k)
+            for j in reversed(range(right.height)):
+                column = at(triangle, 0, j)
+                x[j] = value = x[j] / column[j]
+                for i in range(j):
+                    x[i] -= value * column[i]
+        return
     dtrsm(
         "L", "U", transpose, "N", &right.height, &right.width, &one,
         triangle.data, &triangle.pitch, right.data, &right.pitch,
@@ -192,10 +209,10 @@ cdef void rotate_in(Factor* factor, const double* row, Arena arena) noexcept nog
                 cosines[i] * left - sines[i] * column[i],
             )
         if j < p:
-            size = hypot(column[j], left)
+            size = length(column[j], left)
             cosines[j], sines[j], column[j] = column[j] / size, left / size, size
         else:
-            factor.residuals[j - p] = hypot(factor.residuals[j - p], left)
+            factor.residuals[j - p] = length(factor.residuals[j - p], left)
 
 
 cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcept nogil:
@@ -247,6 +264,63 @@ cdef Matrix dependencies(const Factor* factor, Arena* arena) noexcept nogil:
             if fabs(column[i]) * norms[i] < 1e4 * bound:
                 column[i] = 0
     return blend
+
+
+cdef void exchange(Matrix blend, int row, int column) noexcept nogil:
+    """Update the blends for a pivot and another column that trade places."""
+    cdef double* own = at(blend, 0, column)
+    cdef double pivot = own[row], share
+    cdef int i, j
+    for j in range(blend.width):
+        if j != column:
+            share = at(blend, row, j)[0] / pivot
+            for i in range(blend.height):
+                at(blend, i, j)[0] -= own[i] * share
+            at(blend, row, j)[0] = share
+    for i in range(blend.height):
+        own[i] /= -pivot
+    own[row] = 1 / pivot
+
+
+cdef void prefer_large_pivots(Factor* factor, double* means, Arena arena) noexcept nogil:
+    """A pivot in tiny units has a huge coefficient, whose sharing out would cost digits."""
+    cdef Matrix rows = factor.rows
+    cdef int rank = rows.height, p = factor.n_features, n_swaps = 0, i, j, a = 0, b = 0, info
+    if rank == p or not rank:
+        return
+    cdef Matrix norms = take(&arena, p, 1)
+    cdef double least = INFINITY, most, size
+    for j in range(p):
+        norms.data[j] = norm(rows, j)
+        least = min(least, norms.data[j]) if j < rank else least
+    if largest(part(norms, rank, 0, p - rank, 1)) < 1e3 * least:
+        return
+    cdef Matrix blend = dependencies(factor, &arena)
+    while n_swaps < rank:
+        most = 0
+        for j in range(blend.width):
+            for i in range(rank):
+                size = fabs(at(blend, i, j)[0])
+                # In unit columns, the new pivot must not be nearly dependent on the rest.
+                if size > most and size * norms.data[i] > 1e-3 * norms.data[rank + j]:
+                    most, a, b = size, i, rank + j
+        if most < 1e3:
+            break
+        exchange(blend, a, b - rank)
+        for i in range(rank):
+            at(rows, i, a)[0], at(rows, i, b)[0] = at(rows, i, b)[0], at(rows, i, a)[0]
+        factor.order[a], factor.order[b] = factor.order[b], factor.order[a]
+        norms.data[a], norms.data[b] = norms.data[b], norms.data[a]
+        means[a], means[b] = means[b], means[a]
+        n_swaps += 1
+    if n_swaps:
+        i = min(rank, <int>PANEL) * rows.width
+        dgeqrf(
+            &rank, &rows.width, rows.data, &rows.pitch, norms.data, take(&arena, i, 1).data,
+            &i, &info,
+        )
+        for j in range(rank):
+            memset(at(rows, j + 1, j), 0, sizeof(double) * (rank - 1 - j))
 
 
 cdef void share_out(Matrix blend, Matrix coef, Matrix shares, Arena arena) noexcept nogil:
@@ -330,23 +404,18 @@ cdef void solve(
 
 
 cdef bint find_ones(
-    const Factor* factor, const double* means, double root, Matrix ones, Arena arena
+    const Factor* factor, const double* means, const double* sizes, Matrix ones, Arena arena
 ) noexcept nogil:
     """For a centred factor, set `ones` to the coefficients of least norm that make X all 1.
 
     False unless X clearly has some: a constant column, say, or all dummies of a kind.
     """
     cdef int p = factor.n_features, rank = factor.rows.height, i, j
-    if rank == p:
-        return False
     cdef Matrix blend = dependencies(factor, &arena)
     cdef Matrix levels = take(&arena, p - rank, 1)  # of the combinations that are constant
     cdef Matrix own = part(ones, 0, 0, rank, 1), shares = part(ones, rank, 0, p - rank, 1)
-    cdef double* sizes = take(&arena, p, 1).data
     cdef double level, size, total = 0
     cdef bint is_clear = False
-    for j in range(p):
-        sizes[j] = fabs(means[j]) + norm(factor.rows, j) / root
     for j in range(p - rank):
         level, size = means[rank + j], sizes[rank + j]
         for i in range(rank):
@@ -368,4 +437,37 @@ cdef bint find_ones(
     subtract_product(own, blend, shares)
     for j in range(p):
         ones.data[j] /= total
+    return True
+
+
+cdef bint solve_with_ones(
+    const Factor* factor, const double* means, double root, Matrix coef, double* rss,
+    Arena arena,
+) noexcept nogil:
+    """With no intercept, but one that X makes itself, so that large means need do no harm.
+
+    False if X makes none, or if it would cancel the digits of the centred coefficients.
+    """
+    cdef int p = factor.n_features, j, k
+    if factor.rows.height == p:
+        return False
+    cdef Matrix ones = take(&arena, p, 1)
+    cdef double* sizes = take(&arena, p, 1).data
+    cdef double* column
+    cdef double intercept, before, after
+    for j in range(p):
+        sizes[j] = fabs(means[j]) + norm(factor.rows, j) / root
+    if not find_ones(factor, means, sizes, ones, arena):
+        return False
+    solve(factor, 0, coef, rss, arena)
+    for k in range(coef.width):
+        column, before, after = at(coef, 0, k), 0, 0
+        intercept = intercept_of(means, coef, k)
+        for j in range(p):
+            before = max(before, fabs(column[j]) * sizes[j])
+            column[j] += ones.data[j] * intercept
+            after = max(after, fabs(column[j]) * sizes[j])
+        if before > 100 * after:
+            memset(coef.data, 0, sizeof(double) * p * coef.width)
+            return False
     return True

@@ -11,10 +11,12 @@ from rowscale._kernels.compiler cimport cloned
 from rowscale._kernels.factor_algebra cimport (
     Matrix,
     at,
-    find_ones,
+    intercept_of,
     new_factor,
+    prefer_large_pivots,
     reveal,
     solve,
+    solve_with_ones,
     take,
     uncenter,
     work_size,
@@ -64,6 +66,8 @@ cdef class EachFit(Job):
         arena.end += self.arenas.shape[1] - 8
         while start < self.n_fits:
             for fit in range(start, min(start + self.turn, self.n_fits)):
+                if self.must_stop(self.cost // self.n_fits):
+                    return
                 self.run_fit(fit, arena)
             start += self.n_parts * self.turn
 
@@ -251,7 +255,7 @@ cdef class Centred(Factoring):
             factor.residuals[j - p] = self.source[fit, height, j]
         return factor
 
-    cdef void uncenter(
+    cdef void put_back(
         self, Py_ssize_t fit, Factor* factor, double* means, Arena* arena
     ) noexcept nogil:
         cdef Py_ssize_t j
@@ -262,7 +266,7 @@ cdef class Centred(Factoring):
     cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
         cdef double* means = take(&arena, self.source.shape[2], 1).data
         cdef Factor factor = self.load(fit, means, &arena)
-        self.uncenter(fit, &factor, means, &arena)
+        self.put_back(fit, &factor, means, &arena)
         self.store(fit, &factor)
 
 
@@ -288,30 +292,26 @@ cdef class Solving(Centred):
         cdef Py_ssize_t p = self.n_features, t = self.rss.shape[1], j, k
         cdef double* means = take(&arena, p + t, 1).data
         cdef double* rss = take(&arena, t, 1).data
-        cdef Matrix coef = take(&arena, p, t), ones = take(&arena, p, 1)
+        cdef Matrix coef = take(&arena, p, t)
         cdef Factor factor = self.load(fit, means, &arena)
         cdef bint has_ones = False, is_empty = not self.roots[fit]
-        cdef double intercept
+        prefer_large_pivots(&factor, means, arena)
         if not (self.fit_intercept or is_empty):
-            # With an intercept of X's own, large means need do no harm.
-            has_ones = not self.alpha and find_ones(
-                &factor, means, self.roots[fit], ones, arena
+            has_ones = not self.alpha and solve_with_ones(
+                &factor, means, self.roots[fit], coef, rss, arena
             )
             if not has_ones:
-                self.uncenter(fit, &factor, means, &arena)
-        solve(&factor, self.alpha, coef, rss, arena)
+                self.put_back(fit, &factor, means, &arena)
+                prefer_large_pivots(&factor, means, arena)
+        if not has_ones:
+            solve(&factor, self.alpha, coef, rss, arena)
         self.rank[fit] = factor.rows.height + has_ones
         for k in range(t):
-            intercept = 0
             for j in range(p):
-                intercept += means[j] * at(coef, j, k)[0]
-            intercept = NAN if is_empty else means[p + k] - intercept
-            for j in range(p):
-                if has_ones:
-                    at(coef, j, k)[0] += ones.data[j] * intercept
                 self.coef[fit, factor.order[j], k] = NAN if is_empty else at(coef, j, k)[0]
-            self.intercept[fit, k] = intercept if self.fit_intercept else 0
-            self.rss[fit, k] = rss[k]
+            self.rss[fit, k], self.intercept[fit, k] = rss[k], 0
+            if self.fit_intercept:
+                self.intercept[fit, k] = NAN if is_empty else intercept_of(means, coef, k)
 
 
 def solve_stack(factor, means, roots, bint fit_intercept, double alpha, Py_ssize_t n_threads):
@@ -319,8 +319,8 @@ def solve_stack(factor, means, roots, bint fit_intercept, double alpha, Py_ssize
     cdef Solving job = Solving(factor, means, roots)
     n_fits, height, width = factor.rows.shape
     p, t = job.n_features, width - job.n_features
-    coef, intercept, rss = np.empty((n_fits, p, t)), np.empty((n_fits, t)), np.empty((n_fits, t))
-    rank = np.empty(n_fits, np.intp)
+    coef, intercept = np.empty((n_fits, p, t)), np.empty((n_fits, t))
+    rank, rss = np.empty(n_fits, np.intp), np.empty((n_fits, t))
     job.coef, job.intercept, job.rank, job.rss = coef, intercept, rank, rss
     job.fit_intercept, job.alpha = fit_intercept, alpha
     # Matrices of the factor's size: itself, uncentred, its blend twice, and the penalty's.
