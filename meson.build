@@ -36,7 +36,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 
 foreach kernel : [
   'check_indices', 'check_overlap', 'check_weights', 'factor_algebra', 'factor_stacks',
-  'gram_blocks', 'gram_dense', 'gram_sparse', 'gram_tile', 'grid', 'reduce_dense',
+  'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
+  'gram_selections', 'gram_sparse', 'gram_tile', 'grid', 'labels', 'reduce_dense',
   'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
   'write_queue',
 ]

@@ -166,6 +166,58 @@ def assert_same_fits(arguments, reference, fetch=lambda result: result):
                 np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-11)
 
 
+def assert_each_fit(arguments, reference, fetch=lambda result: result, **options):
+    """Many fits agree with a single call for each column of the reference's weights."""
+    X, y, W = reference
+    X = X.toarray() if sp.issparse(X) else np.asarray(X)
+    for center in (False, True):
+        grams = fetch(rowscale.gram(*arguments, center=center, **options))
+        assert (grams.X_offset is None) == (not center)
+        np.testing.assert_array_equal(grams.XtX, grams.XtX.transpose(0, 2, 1))
+        for alpha in (0, 0.7):
+            fits = rowscale.lstsq(*arguments, fit_intercept=center, alpha=alpha, **options)
+            fits = fetch(fits)
+            assert len(fits.coef) == len(grams.XtX) == W.shape[1]
+            for k, w in enumerate(W.T):
+                many = (type(x)(*(f if f is None else f[k] for f in x)) for x in (grams, fits))
+                _assert_is_single(*many, (X, y, w), center, alpha)
+
+
+def _assert_is_single(gram, fit, data, center, alpha):
+    """Each number is judged against the size of the columns that made it."""
+    X, y, w = data
+    if not w.any():
+        assert (fit.rank, gram.weight_sum, abs(gram.XtX).sum(), fit.rss.sum()) == (0, 0, 0, 0)
+        assert np.isnan(fit.coef).all()
+        assert not center or np.isnan([*gram.X_offset, *fit.intercept.ravel()]).all()
+        return
+
+    def assert_near(actual, expected, tolerance):
+        assert np.shape(actual) == np.shape(expected)
+        assert (abs(actual - expected) <= tolerance + 1e-320).all(), (actual, expected)
+
+    single = rowscale.gram(*data, center=center)
+    norms, y_norms = np.sqrt(single.XtX.diagonal()), np.sqrt(single.yty)
+    assert_near(gram.XtX, single.XtX, 1e-12 * np.outer(norms, norms))
+    assert_near(gram.Xty, single.Xty, 1e-12 * np.multiply.outer(norms, y_norms))
+    assert_near(gram.yty, single.yty, 1e-12 * single.yty)
+    assert_near(gram.weight_sum, single.weight_sum, 1e-13 * single.weight_sum)
+    sizes = abs(X[w > 0]).max(axis=0)
+    if center:
+        assert_near(gram.X_offset, single.X_offset, 1e-14 * sizes)
+        assert_near(gram.y_offset, single.y_offset, 1e-14 * abs(y[w > 0]).max())
+    expected = rowscale.lstsq(*data, fit_intercept=center, alpha=alpha)
+    assert fit.rank == expected.rank
+    unit = rowscale.gram(X, y, w / w.max(), center=center)
+    norms = np.sqrt(unit.XtX.diagonal())
+    largest = max(abs(expected.coef.T * norms).max(), 1e-3 * np.sqrt(unit.yty).max())
+    assert_near(fit.coef.T * norms, expected.coef.T * norms, 1e-9 * largest)
+    assert not center or not fit.coef[norms == 0].any()
+    slack = sizes @ (abs(fit.coef - expected.coef) + 1e-13 * abs(fit.coef))
+    assert_near(fit.intercept, expected.intercept, 2 * slack + 1e-13)
+    assert_near(fit.rss, expected.rss, 1e-9 * single.yty)
+
+
 def blank(X):
     """A target for `out=` that holds none of the right values."""
     out = X.copy() if sp.issparse(X) else np.zeros_like(X)

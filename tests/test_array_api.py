@@ -12,7 +12,16 @@ from numpy.testing import assert_allclose
 from rowscale import center_and_rescale, gram, lstsq, rescale_data, scale_columns, scale_rows
 
 from .exact import assert_accurate
-from .support import assert_same, assert_same_fits, run_script, scaled, sparse, values, weights
+from .support import (
+    assert_each_fit,
+    assert_same,
+    assert_same_fits,
+    run_script,
+    scaled,
+    sparse,
+    values,
+    weights,
+)
 from .test_lstsq import conditioned, dummies
 
 
@@ -479,3 +488,37 @@ def test_jax_traces_fits_in_float64(jax):
     X, y, w = values((30_001, 3)), values(30_001, seed=2), weights(30_001)
     with jax.enable_x64():
         assert_allclose(jax.jit(lstsq)(X, y, w).coef, lstsq(X, y, w).coef, rtol=1e-11)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("batch_values", [1 << 24, 500])
+def test_columns_of_weights(backend, on_device, batch_values, monkeypatch):
+    monkeypatch.setattr("rowscale._fitting.device.BATCH_VALUES", batch_values)
+    X, y = values((60, 3)), values(60, seed=2)
+    W = np.random.default_rng(0).poisson(1, (60, 5)).astype("u1")
+    X[4], W[4], W[:, 2], W[2:, 3] = np.nan, 0, 0, 0
+    move = backend.put
+
+    def fetch(result):
+        return type(result)(*(x if x is None else backend.get(x) for x in result))
+
+    assert_each_fit((move(X), move(y), move(W) if on_device else W), (X, y, W), fetch)
+    W = W.astype(float)
+    W[7, 4] = -1
+    with pytest.raises(ValueError, match=r"-1\.0 in row 7, column 4"):
+        lstsq(move(X), move(y), move(W) if on_device else W)
+
+
+def test_torch_gradients_with_columns_of_weights(torch):
+    data = values((9, 2)), values(9, seed=2), weights((9, 3))
+    arguments = [torch.tensor(x, requires_grad=True) for x in data]
+    assert torch.autograd.gradcheck(
+        lambda *x: lstsq(*x, fit_intercept=True, alpha=0.3)[:2], arguments
+    )
+
+
+def test_jax_traces_columns_of_weights(jax):
+    X, y, W = values((30, 2)), values(30, seed=2), weights((30, 3)) * [1, 0, 1]
+    fit, expected = jax.jit(lstsq)(X, y, W), lstsq(X, y, W)
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-5)
+    assert fit.rank.tolist() == [2, 0, 2]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from rowscale import compress_data, gram, lstsq
-from rowscale._fitting import host, iterative, tables
+from rowscale._fitting import iterative, tables
 
 from .exact import assert_accurate, error_of, exact_fit
 from .support import assert_refused, assert_same, peak_bytes, sparse, values, weights
@@ -396,7 +396,7 @@ def test_a_timestamp_without_an_intercept_is_not_iterated_on(monkeypatch):
     fit, expected = lstsq(X, y), lstsq(X, y, fit_intercept=True)
     assert (fit.rank, expected.rank) == (1001, None)
     assert_allclose([fit.coef[-1], fit.rss], [expected.coef[-1], expected.rss], rtol=1e-9)
-    monkeypatch.setattr(host, "has_room", lambda n_values: False)
+    monkeypatch.setattr(iterative, "has_room", lambda n_values: False)
     with pytest.raises(np.linalg.LinAlgError, match=r"column 1000 of X has a mean.*intercept"):
         lstsq(X, y)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rowscale._kernels.check_overlap import same_view
 from rowscale._kernels.grid import is_plain
+from rowscale._labels import Groups, read_labels
 from rowscale._operands import Dense, Operand, find_operand, read_operand
 from rowscale._threads import Threads
 from rowscale._weights import HostVector, Vector
@@ -56,6 +57,44 @@ def read_vector(name: str, value: Any, operands: list[Operand], axis: int) -> Ve
         for operand in operands:
             _check_labels(name, labels, operand, axis)
     return vector
+
+
+def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | None]:
+    """The weights of a fit; or 2-D weights, and how many fits they make."""
+    name, design = "sample_weight", operands[0]
+    if value is None or (is_plain(value) and value.ndim == 1):
+        return read_vector(name, 1.0 if value is None else value, operands, 0), None
+    source = find_operand(name, value, design.threads) or Dense(name, value, design.threads)
+    if len(source.shape) < 2:
+        return read_vector(name, source.value, operands, 0), None
+    if len(source.shape) > 2 or source.shape[0] != design.shape[0]:
+        raise ValueError(
+            f"{name} has shape {source.shape}, but must have a row for each of X's "
+            f"{design.shape[0]}, and a column for each fit"
+            + f"; pass {name}.T"
+            * (source.shape[1:] == design.shape[:1])
+        )
+    for operand in operands if source.index is not None else ():
+        _check_labels(name, source.index, operand, 0)
+    return source.as_columns(operands), source.shape[1]
+
+
+def read_groups(value: Any, operands: list[Operand]) -> Groups:
+    design = operands[0]
+    if design.computed_by != "kernels":
+        raise TypeError(
+            "groups needs X in NumPy, SciPy or a frame, not in Dask or on a device; convert "
+            "it, or pass a column of weights for each group"
+        )
+    groups = read_labels(value, design.threads)
+    if len(groups.codes) != design.shape[0]:
+        raise ValueError(
+            f"groups has length {len(groups.codes)}, but X has {design.shape[0]} rows"
+        )
+    index = getattr(value, "index", None)
+    for operand in operands if hasattr(index, "equals") else ():
+        _check_labels("groups", index, operand, 0)
+    return groups
 
 
 def read_targets(out: Any, y: Any) -> Any:

@@ -48,8 +48,11 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
     if missing.any():
+        row, *column = np.unravel_index(missing.argmax(), missing.shape or 1)
+        place = f"in row {row}, column {column[0]}" if missing.squeeze().ndim > 1 else ""
         raise ValueError(
-            f"{name} has a missing value at position {missing.argmax()}; fill it in or drop it"
+            f"{name} has a missing value {place or f'at position {missing.argmax()}'}; fill it "
+            "in or drop it"
         )
 
 

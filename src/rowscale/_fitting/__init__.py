@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rowscale._arguments import deferred, read_rows, read_vector
+from rowscale._arguments import deferred, read_groups, read_rows, read_vector, read_weights
 from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem
+from rowscale._operands import Operand
 from rowscale._threads import read_threads
+from rowscale._weights import Vector
 
 __all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq"]
 
@@ -19,6 +21,7 @@ def gram(
     sample_weight: Any = None,
     *,
     center: bool = False,
+    groups: Any = None,
     n_threads: int | None = None,
 ) -> Gram:
     """The weighted products ``X'SX``, ``X'Sy`` and ``y'Sy``, where ``S = diag(sample_weight)``.
@@ -28,11 +31,13 @@ def gram(
     X : array, sparse matrix or data frame of shape (n_samples,) or (n_samples, n_features)
         Real numbers. It is never copied if it is dense or CSR.
     y : like X, of shape (n_samples,) or (n_samples, n_targets), optional
-    sample_weight : array-like of shape (n_samples,) or (n_samples, 1), scalar or None
+    sample_weight : array-like of shape (n_samples,) or (n_samples, n_fits), scalar or None
         Finite. A row of weight zero is absent, whatever it holds. Weights may be negative,
-        unless `center` is set.
+        unless `center` is set. Each column of 2-D weights, even a single one, is a fit.
     center : bool, default=False
         Take the products about the weighted means.
+    groups : array-like of shape (n_samples,), optional
+        A label for each row, in any order. Each group is a fit. Not with 2-D weights.
     n_threads : int, optional
         The most threads to use. By default all cores, if the input is large.
 
@@ -42,6 +47,7 @@ def gram(
         The named tuple ``(XtX, Xty, yty, X_offset, y_offset, weight_sum, groups)``, in
         float64. ``XtX`` is dense and exactly symmetric, and ``yty`` has one value a target.
         The offsets are the means, or None without `center`. The y fields are None if y is.
+        With many fits, each array has a leading axis, and ``groups`` has the sorted labels.
 
     Examples
     --------
@@ -50,7 +56,7 @@ def gram(
     array([[ 5.,  8.],
            [ 8., 20.]])
     """
-    problem = _read_problem(X, y, sample_weight, n_threads)
+    problem = _read_problem(read_rows(X, y, read_threads(n_threads)), sample_weight, groups)
     return problem.shaped(problem.gram(bool(center)), "Xty", "yty", "y_offset")
 
 
@@ -70,8 +76,8 @@ def compress_data(
     Parameters
     ----------
     X, y, sample_weight, center, n_threads
-        As in `gram`. The weights must not be negative or all zero, and the data must be
-        finite in every row that has weight.
+        As in `gram`, for one fit. The weights must not be negative or all zero, and the
+        data must be finite in every row that has weight.
 
     Returns
     -------
@@ -87,7 +93,9 @@ def compress_data(
     >>> scipy.optimize.nnls(c.X, c.y)[0].round(4)
     array([0.8333, 0.    ])
     """
-    problem = _read_problem(X, _required(y), sample_weight, n_threads)
+    operands = read_rows(X, _required(y), read_threads(n_threads))
+    given = 1.0 if sample_weight is None else sample_weight
+    problem = _problem_for(operands, read_vector("sample_weight", given, operands, 0))
     return problem.shaped(problem.compress(bool(center)), "y", "y_offset")
 
 
@@ -98,14 +106,17 @@ def lstsq(
     *,
     fit_intercept: bool = False,
     alpha: float = 0.0,
+    groups: Any = None,
     n_threads: int | None = None,
 ) -> Fit:
     """Minimise the weighted sum of squared residuals, plus ``alpha * sum(coef**2)``.
 
     Parameters
     ----------
-    X, y, sample_weight, n_threads
-        As in `compress_data`.
+    X, y, sample_weight, groups, n_threads
+        As in `gram`. The weights must not be negative, and the data must be finite in every
+        row that has weight. A single fit needs some weight; one of many without any gets
+        NaN coefficients and the rank 0.
     fit_intercept : bool, default=False
         Fit an intercept, which is not penalised. A constant column then gets 0.
     alpha : float, default=0.0
@@ -118,6 +129,7 @@ def lstsq(
         (n_features,) or (n_features, n_targets), and the least norm if several fit as well.
         ``rank`` is that of X, centred if there is an intercept, or None if X is sparse and
         so wide that the fit was iterated. ``rss`` is the loss without the penalty.
+        With many fits, each array has a leading axis, and ``groups`` has the sorted labels.
 
     Raises
     ------
@@ -130,13 +142,17 @@ def lstsq(
     >>> fit = rowscale.lstsq([0, 1, 2], [1, 2, 5], [1, 1, 4], fit_intercept=True)
     >>> print(f"{fit.coef[0]:.4f} {fit.intercept:.4f}")
     2.1429 0.6190
+    >>> fit = rowscale.lstsq([1, 2, 1, 2], [3, 4, 3, 4], groups=["b", "a", "b", "a"])
+    >>> print(fit.groups, fit.coef[:, 0])
+    ['a' 'b'] [2. 3.]
     """
     penalty = alpha[()] if isinstance(alpha, np.ndarray) else alpha
     if not isinstance(penalty, Real):
         raise TypeError(f"alpha must be one real number, not {alpha!r}")
     if not 0 <= float(penalty) < inf:
         raise ValueError(f"alpha must be finite and not negative, but is {alpha}")
-    problem = _read_problem(X, _required(y), sample_weight, n_threads)
+    operands = read_rows(X, _required(y), read_threads(n_threads))
+    problem = _read_problem(operands, sample_weight, groups)
     fit = problem.lstsq(bool(fit_intercept), float(penalty))
     return problem.shaped(fit, "coef", "intercept", "rss")
 
@@ -147,20 +163,37 @@ def _required(y: Any) -> Any:
     return y
 
 
-def _read_problem(X: Any, y: Any, sample_weight: Any, n_threads: int | None) -> Problem:
+def _read_problem(operands: list[Operand], sample_weight: Any, groups: Any) -> Problem:
+    weights, n_fits = read_weights(sample_weight, operands)
+    if groups is None:
+        return _problem_for(operands, weights, n_fits)
+    if n_fits is not None:
+        raise ValueError(
+            "groups cannot be combined with 2-D sample_weight, since each makes many fits; "
+            "pass 1-D weights, a column at a time"
+        )
+    from rowscale._fitting.many import ManyProblems
+
+    return ManyProblems(operands, weights, read_groups(groups, operands))
+
+
+def _problem_for(
+    operands: list[Operand], weights: Vector, n_fits: int | None = None
+) -> Problem:
     """The problem, computed where X is. The modules load on first use, with SciPy."""
-    operands = read_rows(X, y, read_threads(n_threads))
-    given = 1.0 if sample_weight is None else sample_weight
-    weights = read_vector("sample_weight", given, operands, 0)
     operands = deferred(operands, weights)
     if operands[0].computed_by == "dask":
         from rowscale._fitting.lazy import LazyProblem
 
-        return LazyProblem(operands, weights)
+        return LazyProblem(operands, weights, n_fits)
     if operands[0].computed_by == "library":
-        from rowscale._fitting.device import DeviceProblem
+        from rowscale._fitting.device import DeviceBatches, DeviceProblem
 
-        return DeviceProblem(operands, weights)
+        return (DeviceProblem if n_fits is None else DeviceBatches)(operands, weights, n_fits)
+    if n_fits is not None:
+        from rowscale._fitting.many import ManyProblems
+
+        return ManyProblems(operands, weights, None)
     from rowscale._fitting.host import HostProblem
 
     return HostProblem(operands, weights)

@@ -52,9 +52,11 @@ def triangulate(rows: Array, n_lead: int) -> Array:
     return with_residuals(triangle[:n_lead], column_norms(triangle[n_lead:, n_lead:]))
 
 
-def reveal(rows: Array, p: int) -> Factor:
-    """The factor of any rows, by QR with pivoting on columns of unit norm."""
-    return _only(*reveal_stack(rows[None], p, RANK_TOLERANCE, 1), p)
+def reveal(rows: Array, p: int, tolerance: float = RANK_TOLERANCE) -> Factor:
+    """The factor of any rows, or of a stack, by QR with pivoting on columns of unit norm."""
+    if rows.ndim == 3:
+        return Factor(*reveal_stack(rows, p, tolerance, 1), p, tolerance)
+    return _only(*reveal_stack(rows[None], p, tolerance, 1), p)._replace(tolerance=tolerance)
 
 
 def uncentered(factor: Factor, means: Array, root: float) -> Factor:

@@ -11,7 +11,7 @@ import threadpoolctl
 
 from rowscale._fitting import iterative
 from rowscale._fitting.factors import uncentered
-from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room, has_room
+from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room
 from rowscale._fitting.routes import Compression, compress
 from rowscale._fitting.summaries import Moments, moments_of
 from rowscale._fitting.tables import SparseTable, Table, read_table
@@ -68,22 +68,26 @@ class HostProblem(Problem):
 
     @serial_algebra()
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
-        table, p = self.read_table(), self.n_features
-        if isinstance(table, SparseTable) and (steps := iterative.steps_worth_trying(table)):
-            try:
-                equations = iterative.NormalEquations(table, fit_intercept)
-                coef, rss = equations.solve(np.full(self.n_targets, alpha), steps)
-                means = equations.origin + equations.rest
-                return Fit(coef, means[p:] - means[:p] @ coef, None, rss)
-            except np.linalg.LinAlgError:
-                if not has_room(6 * min(self.n_rows, p) * p):
-                    raise
-        return fit_from(compress(table), fit_intercept, alpha)
+        return fit_table(self.read_table(), fit_intercept, alpha)
+
+
+def fit_table(table: Table, fit_intercept: bool, alpha: float) -> Fit:
+    p = table.n_features
+    if isinstance(table, SparseTable) and (steps := iterative.steps_worth_trying(table)):
+        try:
+            equations = iterative.NormalEquations(table, fit_intercept)
+            coef, rss = equations.solve(np.full(table.n_targets, alpha), steps)
+            means = equations.origin + equations.rest
+            return Fit(coef, means[p:] - means[:p] @ coef, None, rss)
+        except np.linalg.LinAlgError:
+            if not iterative.has_room_for_direct(table):
+                raise
+    return fit_from(compress(table), fit_intercept, alpha)
 
 
 def gram_from(moments: Moments) -> Gram:
     XtX, Xty, yty, weight_sum, mean = moments
-    offsets = (None, None) if mean is None else np.split(mean.value(), [len(XtX)])
+    offsets = (None, None) if mean is None else np.split(mean.value(), [XtX.shape[-1]], -1)
     return Gram(XtX, Xty, yty, offsets[0], offsets[1], weight_sum)
 
 
@@ -96,8 +100,14 @@ def compressed_from(compression: Compression, center: bool) -> CompressedData:
     )
 
 
-def fit_from(compression: Compression, fit_intercept: bool, alpha: float) -> Fit:
+def fit_from(
+    compression: Compression, fit_intercept: bool, alpha: float, n_threads: int = 1
+) -> Fit:
     factor, mean, _ = compression
+    if factor.rows.ndim == 3:
+        return Fit(
+            *solve_stack(factor, mean.value(), mean.root, fit_intercept, alpha, n_threads)
+        )
     coef, intercept, rank, rss = solve_stack(
         factor.stacked(), mean.value()[None], np.array([mean.root]), fit_intercept, alpha, 1
     )

@@ -22,10 +22,14 @@ MOST_STEPS = 10_000
 MOST_DEPENDENCIES = 6  # that are sought out one by one
 
 
+def has_room_for_direct(table: SparseTable) -> bool:
+    return has_room(6 * min(len(table.weights), table.n_features) * table.n_features)
+
+
 def direct_cost(table: SparseTable) -> float:
     """How many iterations for each target cost as much as the direct route."""
     n, p = len(table.weights), table.n_features
-    if not has_room(6 * min(n, p) * p):
+    if not has_room_for_direct(table):
         return inf
     # In nanoseconds on one core, roughly.
     lengths = np.diff(table.indptr)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import dask
@@ -9,15 +10,16 @@ import dask.array as da
 import numpy as np
 
 from rowscale._fitting.host import compressed_from, fit_from, gram_from, serial_algebra
+from rowscale._fitting.many import all_compressions, all_moments, column_fits
 from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room
 from rowscale._fitting.routes import compress, merge_compressions
 from rowscale._fitting.summaries import merge_moments, moments_of
-from rowscale._fitting.tables import Table, read_table
+from rowscale._fitting.tables import read_table
 from rowscale._operands import read_operand
 from rowscale._operands.dask import check_length, starts_of, weights_chunk
 from rowscale._threads import read_threads
 from rowscale._validation import Array, check_real
-from rowscale._weights import HostVector, refuse_zero_sum
+from rowscale._weights import HostColumns, HostVector, refuse_zero_sum
 
 Shapes = list[tuple[int, ...] | None]  # of each field of a result; None for no value
 
@@ -25,43 +27,50 @@ Shapes = list[tuple[int, ...] | None]  # of each field of a result; None for no 
 class LazyProblem(Problem):
     def gram(self, center: bool) -> Gram:
         p, t = self.n_features, self.n_targets
-        summary = self._reduce(partial(moments_of, center=center), merge_moments, center)
+        summarise = partial(all_moments if self.lead else moments_of, center=center)
+        summary = self._reduce(summarise, merge_moments, center)
         shapes: Shapes = [(p, p), (p, t), (t,), *self._offsets(center), ()]
-        return Gram(*_fields(gram_from, summary, shapes))
+        return Gram(*self._fields(gram_from, summary, shapes))
 
     def compress(self, center: bool) -> CompressedData:
         height = min(self.n_rows, self.n_features) + 1  # whatever the rank turns out to be
         shapes: Shapes = [(height, self.n_features), (height, self.n_targets)]
         finish = partial(_padded, center=center, height=height)
         summary = self._reduce(compress, merge_compressions, True)
-        return CompressedData(*_fields(finish, summary, [*shapes, *self._offsets(center), ()]))
+        return CompressedData(
+            *self._fields(finish, summary, [*shapes, *self._offsets(center), ()])
+        )
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
         p, t = self.n_features, self.n_targets
         finish = partial(fit_from, fit_intercept=fit_intercept, alpha=alpha)
-        summary = self._reduce(compress, merge_compressions, True)
-        coef, intercept, rank, rss = _fields(finish, summary, [(p, t), (t,), (), (t,)])
+        summary = self._reduce(
+            all_compressions if self.lead else compress, merge_compressions, True
+        )
+        coef, intercept, rank, rss = self._fields(finish, summary, [(p, t), (t,), (), (t,)])
         return Fit(coef, intercept, rank.astype(np.int64), rss)
 
     def _offsets(self, center: bool) -> Shapes:
         return [(self.n_features,), (self.n_targets,)] if center else [None, None]
 
-    def _reduce(self, summarise: Callable[[Table], Any], merge: Any, with_means: bool) -> Any:
+    def _reduce(self, summarise: Callable[[Any], Any], merge: Any, with_means: bool) -> Any:
         """A lazy array of one object: the summary, or None if no row has weight."""
         design, weights, p = self.design, self.weights, self.n_features
-        check_room(p, p * p)
-        if isinstance(weights, HostVector):  # checked at once
-            weights.for_means() if with_means else weights.check_finite()
+        check_room(p, prod(self.lead) * p * p, *self.lead)
+        if isinstance(weights, HostVector) and self.lead:  # checked at once
+            HostColumns.of(weights).check(is_signed=not with_means)
+        elif isinstance(weights, HostVector):
+            weights.for_means() if with_means else weights.check(is_signed=True)
         X, y = design.value, self._lazy_y()
         for name, array in ("X", X), ("y", y):
             check_real(
                 name, getattr(array, "dtype", None), array is None or array.dtype.kind != "c"
             )
-        rows = design.place(weights).rechunk(X.chunks[:1])
+        rows = design.place(weights).rechunk((X.chunks[0], *self.lead))
         summaries = da.blockwise(
             partial(_summarise, summarise, with_means, design.threads.requested),
             *("i", X, "ij"[: X.ndim], y, None if y is None else "ik"[: y.ndim]),
-            *(rows, "i", starts_of(rows), "i"),
+            *(rows, "il"[: rows.ndim], starts_of(rows), "i"),
             adjust_chunks={"i": 1},
             align_arrays=False,
             meta=np.empty(0, object),
@@ -69,6 +78,14 @@ class LazyProblem(Problem):
         merged = partial(_merge, merge)
         options = {"keepdims": True, "split_every": 8, "meta": np.empty(0, object)}
         return da.reduction(summaries, merged, merged, dtype=object, **options)
+
+    def _fields(self, finish: Callable[[Any], Any], summary: Any, shapes: Shapes) -> list[Any]:
+        (box,) = summary.to_delayed(optimize_graph=False)
+        result = dask.delayed(_finish, pure=True)(finish, box)
+        return [
+            None if shape is None else da.from_delayed(result[k], self.lead + shape, np.float64)
+            for k, shape in enumerate(shapes)
+        ]
 
     def _lazy_y(self) -> Any:
         if self.response is None:
@@ -82,12 +99,16 @@ class LazyProblem(Problem):
 
 def _summarise(summarise: Any, with_means: bool, n_threads: int | None, *chunks: Any) -> Array:
     X, y, weights, start = chunks
+    weights = _side_by_side(weights)
     threads = read_threads(n_threads)
     vector = weights_chunk(weights, start, threads)
     design = read_operand("X", _side_by_side(X), threads)
     response = None if y is None else read_operand("y", _side_by_side(y), threads)
     for operand in filter(None, (design, response)):
         check_length(operand, 0, weights)
+    if weights.ndim == 2:
+        with serial_algebra():
+            return _boxed(summarise(column_fits(design, response, vector)))
     if with_means and not vector.survey.total:
         return _boxed(None)
     with serial_algebra():
@@ -115,15 +136,6 @@ def _boxed(summary: Any) -> Array:
     box = np.empty(1, object)
     box[0] = summary
     return box
-
-
-def _fields(finish: Callable[[Any], Any], summary: Any, shapes: Shapes) -> list[Any]:
-    (box,) = summary.to_delayed(optimize_graph=False)
-    result = dask.delayed(_finish, pure=True)(finish, box)
-    return [
-        None if shape is None else da.from_delayed(result[k], shape, np.float64)
-        for k, shape in enumerate(shapes)
-    ]
 
 
 def _finish(finish: Callable[[Any], Any], box: Array) -> list[Array | None]:

@@ -47,18 +47,21 @@ Result = TypeVar("Result", Gram, CompressedData, Fit)
 class Problem(ABC):
     """X, y and the weights. In the results, y has a last axis of `n_targets`, maybe of 0."""
 
-    def __init__(self, operands: list[Operand], weights: Vector) -> None:
+    def __init__(
+        self, operands: list[Operand], weights: Vector, n_fits: int | None = None
+    ) -> None:
         self.design = operands[0]
         self.response = operands[1] if len(operands) == 2 else None
         self.weights = weights
+        self.lead: tuple[int, ...] = () if n_fits is None else (n_fits,)
         self.n_rows, self.n_features = (*self.design.shape, 1)[:2]
         self.n_targets = 0 if self.response is None else (*self.response.shape, 1)[1]
 
     @abstractmethod
     def gram(self, center: bool) -> Gram: ...
 
-    @abstractmethod
-    def compress(self, center: bool) -> CompressedData: ...
+    def compress(self, center: bool) -> CompressedData:
+        raise NotImplementedError("only a single problem can be compressed")
 
     @abstractmethod
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit: ...
@@ -71,18 +74,24 @@ class Problem(ABC):
         for name in names:
             field = getattr(result, name)
             if self.response is not None and field is not None:
-                fields[name] = field[0] if field.ndim == 1 else field[:, 0]
+                fields[name] = field[0] if field.ndim == 1 else field[..., 0]
         return result._replace(**fields)
 
 
-def check_room(n_features: int, n_values: int) -> None:
+def check_room(n_features: int, n_values: int, n_fits: int = 1) -> None:
     """Refuse work on `n_values` doubles that would not fit in memory."""
-    if not has_room(n_values):
+    if has_room(n_values):
+        return
+    if n_fits > 1:
         raise ValueError(
-            f"X has {n_features:,} columns, so this needs {8 * n_values / 1e9:,.1f} GB, which "
-            f"is more than is free (a square matrix takes {8 * n_features**2 / 1e9:,.1f} GB); "
-            "use fewer columns, or lstsq on sparse X"
+            f"{n_fits:,} fits of {n_features:,} columns need {8 * n_values / 1e9:,.1f} GB, "
+            "which is more than is free; make fewer in a call"
         )
+    raise ValueError(
+        f"X has {n_features:,} columns, so this needs {8 * n_values / 1e9:,.1f} GB, which "
+        f"is more than is free (a square matrix takes {8 * n_features**2 / 1e9:,.1f} GB); "
+        "use fewer columns, or lstsq on sparse X"
+    )
 
 
 def has_room(n_values: int) -> bool:

@@ -8,16 +8,16 @@
 
 from collections.abc import Sequence
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from rowscale._fitting.factors import Factor, reveal, solve_upper, triangulate, with_residuals
 from rowscale._fitting.problem import RANK_TOLERANCE, check_room
-from rowscale._fitting.summaries import Mean, merge_means, sums_about_means
+from rowscale._fitting.summaries import Mean, Moments, merge_means, sums_about_means
 from rowscale._fitting.tables import SparseTable, Sums, Table
-from rowscale._kernels.factor_stacks import is_invertible, is_settled
+from rowscale._kernels.factor_stacks import cholesky_stack, is_invertible, is_settled
 from rowscale._validation import Array
 
 LEAST_PIVOT = 1e-4  # of a Gram matrix with a unit diagonal
@@ -26,7 +26,7 @@ LEAST_PIVOT = 1e-4  # of a Gram matrix with a unit diagonal
 class Compression(NamedTuple):
     factor: Factor  # of the centred rows
     mean: Mean
-    weight_sum: float
+    weight_sum: Any
 
 
 def compress(table: Table, may_square: bool = False) -> Compression:
@@ -46,9 +46,19 @@ def compress(table: Table, may_square: bool = False) -> Compression:
     return Compression(factor, mean, weight_sum)
 
 
+def by_batched_cholesky(
+    moments: Moments, rounding: Array, n_threads: int
+) -> tuple[Compression, Array]:
+    """The first route for many fits, and those that it serves."""
+    XtX, Xty, yty, weight_sum, mean = moments
+    assert mean is not None
+    rows, pivots, is_settled = cholesky_stack(XtX, Xty, yty, rounding, n_threads)
+    return Compression(Factor(rows, pivots, XtX.shape[-1]), mean, weight_sum), is_settled
+
+
 def merge_compressions(parts: Sequence[Compression]) -> Compression:
     mean, between = merge_means([part.mean for part in parts])
-    rows = np.vstack([*(part.factor.rows for part in parts), between])
+    rows = np.concatenate([*(part.factor.rows for part in parts), between], axis=-2)
     factor = reveal(rows, parts[0].factor.n_features)
     return Compression(factor, mean, sum(part.weight_sum for part in parts))
 

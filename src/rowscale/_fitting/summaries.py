@@ -1,8 +1,11 @@
-"""What a pass leaves of the rows, and how the summaries of several chunks merge."""
+"""What a pass leaves of the rows, and how the summaries of several chunks merge.
+
+Those of many fits have a leading axis. There, one with no weight has the origin NaN.
+"""
 
 from collections.abc import Sequence
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +18,7 @@ class Mean(NamedTuple):
 
     origin: Array
     rest: Array
-    root: float  # of the weight sum, which unlike the sum cannot overflow or underflow
+    root: Any  # of the weight sum, which unlike the sum cannot overflow or underflow
 
     def value(self) -> Array:
         return self.origin + self.rest
@@ -25,8 +28,14 @@ class Moments(NamedTuple):
     XtX: Array
     Xty: Array
     yty: Array
-    weight_sum: float
+    weight_sum: Any
     mean: Mean | None  # about which the products are taken
+
+
+def is_far(sums: Sums) -> Array:
+    """For each column, whether centring its sums would cost more than a digit."""
+    first = sums.first()
+    return first * (first / sums.ones[..., :1]) > 0.9 * sums.second()
 
 
 def sums_about_means(table: Table) -> tuple[Mean, Sums]:
@@ -38,20 +47,18 @@ def sums_about_means(table: Table) -> tuple[Mean, Sums]:
     origin = table.first_origin()
     for passes_left in reversed(range(4)):
         sums = table.sums(origin)
-        first = sums.first()
-        rest = first / sums.ones[0]
-        is_far = first * rest > 0.9 * sums.second()
-        if not (passes_left and is_far.any()):
+        rest, must_move = sums.first() / sums.ones[0], is_far(sums)
+        if not (passes_left and must_move.any()):
             break
-        origin = np.where(is_far, origin + rest, origin)
+        origin = np.where(must_move, origin + rest, origin)
     return Mean(origin, rest, sqrt(sums.ones[0]) / sqrt(table.scale)), sums
 
 
 def moments_of(table: Table, center: bool) -> Moments:
     if not center:
-        sums = table.sums(np.zeros(table.n_features + table.n_targets))
+        sums = table.sums(np.zeros(table.width))
         if not np.isfinite(sums.ones[0]):
-            table.vector.check_finite()
+            table.vector.check(is_signed=True)
         return Moments(sums.products, sums.targets[1:], sums.squares, sums.ones[0], None)
     mean, sums = sums_about_means(table)
     XtX, Xty, yty = sums.centered()
@@ -61,12 +68,14 @@ def moments_of(table: Table, center: bool) -> Moments:
 
 def merge_means(means: Sequence[Mean]) -> tuple[Mean, Array]:
     """The mean of all, and rows whose products are what the chunks' own means hid."""
-    roots = np.array([mean.root for mean in means])
-    origin = means[int(roots.argmax())].origin
-    shares = (roots / roots.max()) ** 2
-    rests = np.array([(mean.origin - origin) + mean.rest for mean in means])
-    rest = shares @ rests / shares.sum()
-    return Mean(origin, rest, roots.max() * sqrt(shares.sum())), roots[:, None] * (rests - rest)
+    origins, rests, roots = (np.array(field) for field in zip(*means, strict=True))
+    roots = roots[..., None]
+    origin, most = np.take_along_axis(origins, roots.argmax(0)[None], 0)[0], roots.max(0)
+    shares = np.where(roots > 0, roots / most, 0) ** 2
+    rests, total = np.where(roots > 0, (origins - origin) + rests, 0), shares.sum(0)
+    rest = (shares * rests).sum(0) / np.maximum(total, 1)
+    between = np.moveaxis(roots * (rests - rest), 0, -2)
+    return Mean(origin, rest, (most * np.sqrt(total))[..., 0]), between
 
 
 def merge_moments(parts: Sequence[Moments]) -> Moments:
@@ -77,7 +86,7 @@ def merge_moments(parts: Sequence[Moments]) -> Moments:
     if not means:
         return Moments(XtX, Xty, yty, weight_sum, None)
     mean, between = merge_means(means)
-    X, y = np.hsplit(between, [len(XtX)])
-    square = X.T @ X
-    square = (square + square.T) / 2
-    return Moments(XtX + square, Xty + X.T @ y, yty + (y * y).sum(0), weight_sum, mean)
+    X, y = np.split(between, [XtX.shape[-1]], axis=-1)
+    square = X.mT @ X
+    square = (square + square.mT) / 2
+    return Moments(XtX + square, Xty + X.mT @ y, yty + (y * y).sum(-2), weight_sum, mean)

@@ -1,9 +1,10 @@
 """Host data as the kernels reduce it: the table `[1, X, y]`, with its weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,54 +19,61 @@ Mix = tuple[Array, Array]  # see gram_blocks.pyx
 _SAMPLE = 33  # rows; the median of so many is within a third of a deviation of the mean
 
 
+def rounding_of(depth: Any) -> Any:
+    """A bound on the relative error of a sum with at most `depth` additions in a row."""
+    return 2.0**-52 * (4 + depth / 16)
+
+
 class Sums(NamedTuple):
-    """Weighted sums of products, about an origin."""
+    """Weighted sums of products, about an origin. Many fits have a leading axis."""
 
     ones: Array  # of the ones with [1, X]
-    products: Array  # of X with X
+    products: Array  # of X with X, or only the diagonal
     targets: Array  # of [1, X] with y
     squares: Array  # of y
     underflowed: bool
-    depth: int  # the most additions in a row
+    depth: int
 
     def rounding(self) -> float:
-        """A bound on the relative error of a sum."""
-        return 2.0**-52 * (4 + self.depth / 16)
+        return rounding_of(self.depth)
 
     def first(self) -> Array:
-        return np.concatenate([self.ones[1:], self.targets[0]])
+        return np.concatenate([self.ones[..., 1:], self.targets[..., 0, :]], axis=-1)
 
     def second(self) -> Array:
         products = self.products
-        return np.concatenate(
-            [products if products.ndim == 1 else products.diagonal(), self.squares]
-        )
+        squares = products if products.ndim == self.ones.ndim else products.diagonal(0, -2, -1)
+        return np.concatenate([squares, self.squares], axis=-1)
 
     def centered(self) -> tuple[Array, Array, Array]:
         """X'SX, which takes the place of `products`, X'Sy and y'Sy about the means."""
-        total, X, y, products = self.ones[0], self.ones[1:], self.targets[0], self.products
-        if products.ndim == 1:
+        total, X, y = self.ones[..., :1], self.ones[..., 1:], self.targets[..., 0, :]
+        products, is_square = self.products, self.products.ndim > X.ndim
+        if not is_square:
             products -= X * X / total
-        for start in range(0, len(X) * (products.ndim == 2), 64):  # strips stay in the cache
-            products[start : start + 64] -= X[start : start + 64, None] * X / total
-        return products, self.targets[1:] - X[:, None] * y / total, self.squares - y * y / total
+        for start in range(0, X.shape[-1] * is_square, 64):  # strips stay in the cache
+            strip = X[..., start : start + 64, None] * X[..., None, :]
+            products[..., start : start + 64, :] -= strip / total[..., None]
+        Xty = self.targets[..., 1:, :] - X[..., None] * y[..., None, :] / total[..., None]
+        return products, Xty, self.squares - y * y / total
 
 
 class Table(ABC):
     """`pieces` are 2-D arrays that lie side by side in the last columns."""
 
     scale = 1.0  # of the weights
+    positions: Array | None = None  # of the rows in the pieces, unless those are all
+    whole: Callable[[], "Table"] | None = None  # for a subset, its fit with all rows numbered
+    worth_taking: int  # a subset is taken out if it has under one in so many rows
 
     def __init__(
         self, pieces: list[Array], weights: HostVector, n_features: int, n_targets: int
     ) -> None:
         self.pieces = pieces
-        self.vector, self.weights, self.n_threads = (
-            weights,
-            weights.values,
-            weights.threads.most,
-        )
+        self.vector, self.weights = weights, weights.values
+        self.n_threads = weights.threads.most
         self.n_features, self.n_targets = n_features, n_targets
+        self.width = n_features + n_targets
 
     @abstractmethod
     def sums(self, origin: Array, mix: Mix | None = None) -> Sums: ...
@@ -74,16 +82,46 @@ class Table(ABC):
     def triangles(self, origin: Array) -> Iterator[Array]:
         """Stacks of rows that together have the least squares problems of the table."""
 
+    @abstractmethod
+    def _taken(self, positions: Array, weights: Array) -> "Table": ...
+
+    def reweighted(self, weights: Array) -> Self:
+        table = copy(self)
+        table.vector, table.weights = HostVector(weights, self.vector.threads), weights
+        table.vector.first_position = self.vector.first_position
+        return table
+
+    def subset(self, positions: Array, weights: Array) -> "Table":
+        """The table in which only these rows count, with these weights."""
+
+        def whole() -> Table:
+            spread = np.zeros(len(self.weights))
+            spread[positions] = weights
+            return self.reweighted(spread)
+
+        if self.worth_taking * len(positions) > len(self.weights):
+            return whole()
+        table = self._taken(positions, weights)
+        table.whole = whole
+        return table
+
     def rows(self, positions: Array) -> Array:
         """These rows of `[X, y]`, dense."""
+        positions = positions if self.positions is None else self.positions[positions]
         return np.hstack([x[positions] for x in self.pieces], dtype=np.float64)
 
     def first_origin(self) -> Array:
         """A guess at the means, which is exact for a constant column."""
-        return _median(self.rows(self._sample()))
+        return self.origin_near(self._sample())
+
+    def origin_near(self, sample: Array) -> Array:
+        return _median(self.rows(sample))
 
     def refuse_nonfinite(self, columns: Array) -> None:
         """Refuse the first NaN or infinity in these columns of `[X, y]`, if there is one."""
+        if self.whole and len(columns):
+            self.whole().refuse_nonfinite(columns)
+            return
         is_present = self.weights != 0
         for column in columns.tolist():
             rows, values = self._column(column)
@@ -99,7 +137,7 @@ class Table(ABC):
 
     def _column(self, column: int) -> tuple[Any, Array]:
         """The rows in which a column is stored, and its values."""
-        column -= self.n_features + self.n_targets
+        column -= self.width
         for piece in reversed(self.pieces):
             column += piece.shape[1]
             if column >= 0:
@@ -115,15 +153,23 @@ class Table(ABC):
 
 
 class DenseTable(Table):
+    worth_taking = 1
+
     def sums(self, origin: Array, mix: Mix | None = None) -> Sums:
         return Sums(*dense_sums(self, origin, mix))
 
     def triangles(self, origin: Array) -> Iterator[Array]:
         yield np.concatenate(dense_triangles(self, origin))
 
+    def _taken(self, positions: Array, weights: Array) -> Table:
+        table = self.reweighted(weights)
+        table.positions = positions
+        return table
+
 
 class SparseTable(Table):
     with_pairs = True  # or `products` is only the diagonal
+    worth_taking = 16  # taking copies it, and a row of weight zero is quickly skipped
 
     def __init__(self, X: Compressed, pieces: list[Array], weights: HostVector) -> None:
         super().__init__(pieces, weights, X.n_columns, sum(y.shape[1] for y in pieces))
@@ -142,20 +188,30 @@ class SparseTable(Table):
             block.scale = self.scale
             yield from block.triangles(origin)
 
-    def rows(self, positions: Array) -> Array:
-        rows = np.zeros((len(positions), self.n_features + self.n_targets))
+    def _taken(self, positions: Array, weights: Array) -> Table:
+        pieces = [y[positions] for y in self.pieces]
+        return SparseTable(
+            self._X_at(positions), pieces, HostVector(weights, self.vector.threads)
+        )
+
+    def _X_at(self, positions: Array) -> Compressed:
         starts = self.indptr[positions].astype(np.intp)
         lengths = self.indptr[positions + 1] - starts
-        owners = np.arange(len(positions)).repeat(lengths)
-        stored = np.arange(len(owners)) + (starts + lengths - lengths.cumsum())[owners]
-        np.add.at(rows, (owners, self.indices[stored]), self.data[stored].astype(np.float64))
+        indptr = np.concatenate([[0], lengths.cumsum()])
+        stored = (starts - indptr[:-1]).repeat(lengths)
+        stored += np.arange(len(stored))
+        return Compressed(self.data[stored], self.indices[stored], indptr, self.n_features)
+
+    def rows(self, positions: Array) -> Array:
+        rows, X = np.zeros((len(positions), self.width)), self._X_at(positions)
+        owners = np.arange(len(positions)).repeat(np.diff(X.indptr))
+        np.add.at(rows, (owners, X.indices), X.data.astype(np.float64))
         if self.pieces:
             rows[:, self.n_features :] = super().rows(positions)
         return rows
 
-    def first_origin(self) -> Array:
+    def origin_near(self, sample: Array) -> Array:
         """Only a column that is stored in nearly every row can have a mean far from 0."""
-        sample = self._sample()
         origin = _median(self.rows(sample[:1]))
         stored = (self.indices[self.indptr[row] : self.indptr[row + 1]] for row in sample[:16])
         is_full = np.zeros(self.n_features, bool)

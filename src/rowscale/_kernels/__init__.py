@@ -19,7 +19,11 @@ Reductions and checks run at once, and write nothing of the caller's:
     the centring operator   reduce_sparse.accumulate
     weights and roots       check_weights
     Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and
-                            gram_sparse.add_rows, both on gram_blocks
+                            gram_sparse.add_rows, both on gram_blocks; they read a table
+                            through gram_rows (dense) and gram_entries (CSR)
+    columns of weights      gram_columns
+    groups                  labels, and then gram_selections
+    the small solves        factor_stacks, with factor_algebra for each fit
     steps of a sparse fit   gram_sparse.multiply_rows
     index arrays            check_indices.scan
     shared memory           check_overlap

@@ -1,18 +1,14 @@
+from rowscale._kernels.gram_rows cimport Pieces
 from rowscale._kernels.grid cimport Grid
 from rowscale._kernels.rowscale_pool cimport Job
-
-cdef struct Piece:
-    Grid grid  # a line is a row
-    Py_ssize_t width
 
 
 cdef class Reduction(Job):
     cdef list arrays
-    cdef Piece* pieces
-    cdef Py_ssize_t n_pieces, n_rows
+    cdef Pieces pieces
+    cdef Py_ssize_t n_rows
     cdef Grid weights
     cdef double scale
-    cdef const double* origin  # of the pieces' columns
     cdef Py_ssize_t n_lead, n_targets
     cdef Py_ssize_t n_mixed
     cdef const Py_ssize_t* mixed
@@ -31,6 +27,5 @@ cdef class Reduction(Job):
     cdef Py_ssize_t load_weights(
         self, Py_ssize_t start, Py_ssize_t n, double* weights
     ) noexcept nogil
-    cdef void pack(self, Py_ssize_t start, Py_ssize_t n, double* block) noexcept nogil
     cdef void reduce(self, Py_ssize_t part, double* sums, double* scratch) noexcept nogil
     cdef fold(self, bint both_triangles, Py_ssize_t n_threads)

@@ -11,10 +11,9 @@ what is left of it after subtracting that combination of the lead columns.
 
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
-from rowscale._kernels.compiler cimport cloned, expect, inlined
-from rowscale._kernels.grid cimport advance, as_doubles, grid_of, holds, transpose
+from rowscale._kernels.compiler cimport cloned
+from rowscale._kernels.grid cimport as_doubles, grid_of
 from rowscale._kernels.rowscale_pool cimport ceil_div, run
 
 import numpy as np
@@ -31,47 +30,6 @@ cdef enum:
     PART_BYTES = 1 << 20
     FOLD = 32  # the side of a square that is mirrored within the cache
 
-ctypedef fused value_t:
-    float
-    double
-
-
-cdef inline inlined turn_rows(
-    const value_t* x, Py_ssize_t down, Py_ssize_t across, Py_ssize_t n, Py_ssize_t width,
-    const double* origin, double* block, Py_ssize_t pitch,
-) noexcept nogil:
-    """Eight rows at a time, which fill a cache line of each column."""
-    cdef double[8] line
-    cdef Py_ssize_t i = 0, j
-    cdef int k
-    while i + 8 <= n:
-        for j in range(width):
-            for k in range(8):
-                line[k] = x[(i + k) * down + j * across] - origin[j]
-            for k in range(8):
-                block[j * pitch + i + k] = line[k]
-        i += 8
-    while i < n:
-        for j in range(width):
-            block[j * pitch + i] = x[i * down + j * across] - origin[j]
-        i += 1
-
-
-cdef cloned pack_reals(
-    const value_t* x, Py_ssize_t down, Py_ssize_t across, Py_ssize_t n, Py_ssize_t width,
-    const double* origin, double* block, Py_ssize_t pitch,
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef double shift
-    if down != 1:
-        turn_rows(x, down, across, n, width, origin, block, pitch)
-        return
-    for j in range(width):
-        shift = origin[j]
-        for i in range(n):
-            block[j * pitch + i] = x[j * across + i] - shift
-
-
 cdef cloned scale_weights(
     const double* given, Py_ssize_t n, double scale, double* weights, Py_ssize_t* n_present
 ) noexcept nogil:
@@ -83,9 +41,6 @@ cdef cloned scale_weights(
 
 
 cdef class Reduction(Job):
-    def __dealloc__(self):
-        PyMem_Free(self.pieces)
-
     cdef const void* kept(self, array, dtype) except NULL:
         array = np.ascontiguousarray(array, dtype)
         self.arrays.append(array)
@@ -93,26 +48,15 @@ cdef class Reduction(Job):
 
     cdef int bind(self, table, list pieces, origin, mix) except -1:
         """`pieces` are the 2-D arrays of the last columns, and `origin` is theirs."""
-        cdef Py_ssize_t k, width = 0
-        cdef cnp.ndarray piece, weights = table.weights
-        self.arrays = [weights, *pieces]
+        cdef cnp.ndarray weights = table.weights
+        if weights.ndim != 1:
+            raise ValueError("the weights do not fit the table")
+        self.arrays = [weights]
         self.weights = grid_of(weights)
         self.scale = table.scale
         self.n_rows = len(weights)
         self.n_lead, self.n_targets = 1 + table.n_features, table.n_targets
-        self.n_pieces = len(pieces)
-        self.pieces = <Piece*>PyMem_Calloc(self.n_pieces + 1, sizeof(Piece))
-        if not self.pieces:
-            raise MemoryError
-        for k, piece in enumerate(pieces):
-            if piece.ndim != 2 or len(piece) != self.n_rows or cnp.PyArray_ISCOMPLEX(piece):
-                raise ValueError("a piece does not fit the table")
-            self.pieces[k].grid = grid_of(piece)
-            self.pieces[k].width = cnp.PyArray_DIM(piece, 1)
-            width += self.pieces[k].width
-        if len(origin) != width or weights.ndim != 1:
-            raise ValueError("the origin or the weights do not fit the table")
-        self.origin = <const double*>self.kept(origin, np.float64)
+        self.pieces = Pieces(pieces, origin, self.n_rows, table.positions)
         if mix is not None:
             columns, coefficients = mix
             self.n_mixed = len(columns)
@@ -146,31 +90,6 @@ cdef class Reduction(Job):
         cdef const double* given = as_doubles(&self.weights, start, n, weights)
         scale_weights(given, n, self.scale, weights, &n_present)
         return n_present
-
-    cdef void pack(self, Py_ssize_t start, Py_ssize_t n, double* block) noexcept nogil:
-        """Write `n` rows of the pieces, less the origin, as columns of doubles."""
-        cdef const double* origin = self.origin
-        cdef Grid grid
-        cdef Py_ssize_t k, j, width, down, across, pitch = self.pitch
-        for k in range(self.n_pieces):
-            grid, width = self.pieces[k].grid, self.pieces[k].width
-            advance(&grid, start, 0)
-            expect(holds(&grid, n, width))
-            down, across = grid.line_stride // grid.itemsize, grid.stride // grid.itemsize
-            if grid.direct and grid.itemsize == sizeof(double):
-                pack_reals(<double*>grid.data, down, across, n, width, origin, block, pitch)
-            elif grid.direct and grid.itemsize == sizeof(float):
-                pack_reals(<float*>grid.data, down, across, n, width, origin, block, pitch)
-            else:
-                transpose(&grid)
-                for j in range(width):
-                    pack_reals(
-                        as_doubles(&grid, 0, n, block + j * self.pitch), 1, 0, n, 1,
-                        origin + j, block + j * self.pitch, 0,
-                    )
-                    advance(&grid, 1, 0)
-            origin += width
-            block += width * self.pitch
 
     cdef void reduce(self, Py_ssize_t part, double* sums, double* scratch) noexcept nogil:
         pass

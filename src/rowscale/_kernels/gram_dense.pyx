@@ -7,8 +7,9 @@ from scipy.linalg.cython_lapack cimport dtpmqrt, dtpqrt
 
 from rowscale._kernels.compiler cimport cloned
 from rowscale._kernels.gram_blocks cimport Reduction
-from rowscale._kernels.gram_tile cimport LINE, REACH, STRIP, Block, add_products
-from rowscale._kernels.grid cimport Grid, magnitude
+from rowscale._kernels.gram_rows cimport list_lines
+from rowscale._kernels.gram_tile cimport HEIGHT, LINE, REACH, STRIP, Block, add_products
+from rowscale._kernels.grid cimport Grid
 from rowscale._kernels.rowscale_pool cimport ceil_div, run, share
 
 cdef enum Method:
@@ -18,7 +19,6 @@ cdef enum Method:
 
 cdef enum:
     MOST_PARTS = 64
-    HEIGHT = 256  # rows of a block; from 128 to 384 do about as well
     QR_HEIGHT = 512
     PANEL = 16  # columns that LAPACK eliminates together
 
@@ -43,29 +43,6 @@ cdef cloned multiply_rows(
             for i in range(n):
                 x = column[i] * factors[i]
                 column[i] = x if factors[i] != 0 else 0
-
-
-cdef Py_ssize_t list_lines(
-    Grid grid, Py_ssize_t start, Py_ssize_t n, Py_ssize_t width, const char** lines,
-    Py_ssize_t room,
-) noexcept nogil:
-    """Note the cache lines of `n` rows, as far as there is room; return how many."""
-    cdef const char* data = grid.data + start * grid.line_stride
-    cdef Py_ssize_t outer = grid.line_stride, inner = grid.stride, i, k, count = 0
-    if width == 1 or magnitude(outer) < magnitude(inner):
-        n, width, outer, inner = width, n, inner, outer
-    if outer == width * inner:
-        n, width = 1, n * width
-    if not inner:
-        return 0
-    if magnitude(inner) < 64:
-        width = ceil_div(width * magnitude(inner), 64)
-        inner = 64 if inner > 0 else -64
-    for i in range(min(n, room // max(width, 1))):
-        for k in range(width):
-            lines[count + k] = <const char*>(<size_t>data + <size_t>(i * outer + k * inner))
-        count += width
-    return count
 
 
 @cython.final
@@ -106,7 +83,7 @@ cdef class DenseReduction(Reduction):
         cdef Py_ssize_t start = share(self.n_rows, part, self.n_parts), n, n_present, i
         cdef Py_ssize_t stop = share(self.n_rows, part + 1, self.n_parts)
         cdef double sign
-        while start < stop:
+        while start < stop and not self.must_stop(self.cost // self.n_rows * self.height):
             n = min(stop - start, self.height)
             n_present = self.load_weights(start, n, weights)
             if self.method == TILES and n_present:
@@ -135,7 +112,7 @@ cdef class DenseReduction(Reduction):
         cdef double one = 1, zero = 0
         for i in range(n):
             block[i] = 1
-        self.pack(start, n, block + pitch)
+        self.pieces.pack(start, n, block + pitch, pitch)
         if not n_mixed:
             return
         dgemm(
@@ -151,22 +128,18 @@ cdef class DenseReduction(Reduction):
         double* spare,
     ) noexcept nogil:
         cdef Block block
-        cdef Py_ssize_t k, count
+        cdef Py_ssize_t count
         cdef const char** lines = <const char**>(spare + STRIP * self.pitch)
         cdef Grid weight_grid = self.weights
         weight_grid.line_stride = weight_grid.stride
         count = list_lines(weight_grid, next_start, n_next, 1, lines, self.room)
-        for k in range(self.n_pieces):
-            count += list_lines(
-                self.pieces[k].grid, next_start, n_next, self.pieces[k].width,
-                lines + count, self.room - count,
-            )
+        count += self.pieces.list_lines(next_start, n_next, lines + count, self.room - count)
         block.columns = weights + 2 * self.pitch
         block.pitch, block.height = self.pitch, self.height
         block.n_lead, block.width = self.n_lead, self.width
         block.weights, block.strip = weights, spare
         block.sums, block.sums_pitch, block.squares = sums, self.sums_pitch, self.squares(sums)
-        block.ahead, block.n_ahead = lines, count
+        block.ahead, block.n_ahead, block.pairs = lines, count, NULL
         add_products(&block)
 
     cdef void add_by_syrk(self, double* block, int n, double sign, double* sums) noexcept nogil:

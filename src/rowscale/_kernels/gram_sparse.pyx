@@ -1,13 +1,8 @@
-"""Reducing a table whose X is CSR, reading each row once.
-
-A sparse column keeps the origin 0. One with another origin, or in the mix, is *full*:
-it counts as stored in every row.
-"""
+"""Reducing a table whose X is CSR, reading each row once."""
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport sqrt
-from libc.stdint cimport INT32_MAX, int32_t
 
 from rowscale._kernels.check_indices cimport (
     Indices,
@@ -15,12 +10,21 @@ from rowscale._kernels.check_indices cimport (
     indices_of,
     is_packed,
     packed,
-    segment_of,
 )
 from rowscale._kernels.compiler cimport inlined, prefetch
 from rowscale._kernels.gram_blocks cimport Reduction
-from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
-from rowscale._kernels.rowscale_pool cimport run, share
+from rowscale._kernels.gram_entries cimport (
+    WINDOW,
+    Row,
+    SparseRows,
+    first_row,
+    gather_row,
+    new_row,
+    read_values,
+    row_size,
+)
+from rowscale._kernels.grid cimport Grid, grid_of
+from rowscale._kernels.rowscale_pool cimport run
 
 import numpy as np
 
@@ -30,57 +34,29 @@ cdef enum:
     HEIGHT = 512  # rows whose weights and targets are read at a time
     BAND_BYTES = 3 << 20
     LENGTHS = 64  # from which rows are not told apart by length
-    WINDOW = 1024  # entries converted to doubles at a time
 
 ctypedef fused value_t:
     float
     double
 
-# A row with its duplicates summed: the full columns, then the others.
-cdef struct Row:
-    Py_ssize_t length
-    int32_t* columns
-    double* values
-    int32_t* places  # of each column in the row, if it is there
-    double* spare
-
 
 @cython.final
-cdef class SparseReduction(Reduction):
+cdef class SparseReduction(SparseRows):
     """Without `with_pairs`, the lead columns have two lines: their sums and their squares."""
 
-    cdef Grid data
-    cdef Indices indptr, indices
-    cdef Py_ssize_t n_full, first_target
-    cdef const Py_ssize_t* full
-    cdef const double* full_origin
-    cdef bint with_pairs, is_plain
+    cdef Py_ssize_t first_target
+    cdef bint with_pairs
     cdef int n_bands
 
     def __init__(self, table, origin, mix, bint with_pairs):
         cdef Py_ssize_t p = table.n_features
-        self.bind(table, table.pieces, origin[p:], mix)
-        self.data = grid_of(table.data)
-        self.indptr, self.indices = indices_of(table.indptr), indices_of(table.indices)
-        if self.indptr.length != self.n_rows + 1 or len(origin) != p + self.n_targets:
-            raise ValueError("the matrix does not fit the table")
-        full = origin[:p].nonzero()[0]
-        if mix is not None:
-            full = np.union1d(full, mix[0][mix[0] <= p] - 1)
-        self.n_full = len(full)
-        self.full = <const Py_ssize_t*>self.kept(full, np.intp)
-        self.full_origin = <const double*>self.kept(origin[full], np.float64)
-        if p > INT32_MAX:
-            raise ValueError(f"X has {p:,} columns, but at most {INT32_MAX:,} can be fitted")
+        self.bind_rows(table, [], origin, mix)
         self.with_pairs = with_pairs
-        self.is_plain = self.data.direct and self.data.stride == self.data.itemsize == 8
         self.height = self.pitch = HEIGHT
         self.sums_pitch = self.n_lead
         self.first_target = self.n_lead if with_pairs else 2
         self.sums_size = (self.first_target + self.n_targets) * self.n_lead + self.n_targets
-        self.scratch_size = (
-            (1 + self.n_targets) * HEIGHT + WINDOW + self.n_mixed + 2 * self.n_lead
-        )
+        self.scratch_size = (1 + self.n_targets) * HEIGHT + self.n_mixed + row_size(self)
         cdef Py_ssize_t length = self.indices.length // max(1, self.n_rows) + self.n_full + 2
         self.set_cost(self.n_rows * length * (48 + 12 * (self.n_mixed + with_pairs * length)))
         self.n_bands = 1
@@ -103,48 +79,6 @@ cdef class SparseReduction(Reduction):
 cdef inline Py_ssize_t band_start(SparseReduction job, int band) noexcept nogil:
     """Bands have equal areas of the triangle."""
     return <Py_ssize_t>(job.n_lead * (1 - sqrt(1 - <double>band / job.n_bands)))
-
-
-cdef inline Py_ssize_t first_row(Indices indptr, Py_ssize_t part, Py_ssize_t n) noexcept nogil:
-    """Parts have the same number of entries."""
-    cdef Py_ssize_t n_entries = index_at(indptr, indptr.length - 1)
-    return segment_of(indptr, share(n_entries, part, n)) if part else 0
-
-
-cdef inline const double* read_values(
-    SparseReduction job, Py_ssize_t start, Py_ssize_t n, double* spare
-) noexcept nogil:
-    if job.is_plain:
-        return <const double*>job.data.data + start
-    return as_doubles(&job.data, start, n, spare)
-
-
-cdef void gather_row(
-    SparseReduction job, Py_ssize_t k, Py_ssize_t stop, Row* row
-) noexcept nogil:
-    cdef Py_ssize_t length = job.n_full, column, place, n, a
-    cdef Indices indices = job.indices
-    cdef int32_t* columns = row.columns
-    cdef int32_t* places = row.places
-    cdef double* values = row.values
-    cdef const double* stored
-    for a in range(job.n_full):
-        values[a] = 0
-    while k < stop:
-        n = min(stop - k, <Py_ssize_t>WINDOW)
-        stored = read_values(job, k, n, row.spare)
-        for a in range(n):
-            column = index_at(indices, k + a)
-            place = places[column]
-            if (columns[place] if place < length else -1) == column:
-                values[place] += stored[a]
-            else:
-                places[column], columns[length], values[length] = length, column, stored[a]
-                length += 1
-        k += n
-    for a in range(job.n_full):
-        values[a] -= job.full_origin[a]
-    row.length = length
 
 
 cdef inline bint is_rising(Indices indices, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -286,19 +220,13 @@ cdef inline inlined add_rows(
     cdef bint is_simple = not job.n_full and not job.n_mixed, is_banded = job.n_bands > 1
     cdef Indices columns = indices, gathered
     cdef int[HEIGHT] order
-    cdef Row row
-    row.spare = fitted + job.n_mixed
-    row.values = row.spare + WINDOW
-    row.columns = <int32_t*>(row.values + job.n_lead)
-    row.places = row.columns + job.n_lead
-    for k in range(job.n_full):
-        row.columns[k], row.places[job.full[k]] = job.full[k], k
+    cdef Row row = new_row(job, fitted + job.n_mixed)
     cdef Py_ssize_t start = first_row(job.indptr, part, job.n_parts)
     cdef Py_ssize_t stop = first_row(job.indptr, part + 1, job.n_parts)
-    while start < stop:
+    while start < stop and not job.must_stop(job.cost // job.n_rows * HEIGHT):
         n = min(stop - start, <Py_ssize_t>HEIGHT)
         job.load_weights(start, n, weights)
-        job.pack(start, n, targets)
+        job.pieces.pack(start, n, targets, HEIGHT)
         ahead = index_at(job.indptr, start + n)
         for turn in range(order_by_length(job.indptr, start, n, weights, order)):
             i = order[turn]

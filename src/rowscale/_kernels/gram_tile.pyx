@@ -109,30 +109,42 @@ cdef inline inlined add_tile(
             add_lanes(&total[i][j], sums + j * block.sums_pitch + first + i)
 
 
+cdef inline Py_ssize_t n_met(const Block* block, Py_ssize_t strip_end) noexcept nogil:
+    """The lead columns that a strip meets: in a symmetric matrix, only one triangle."""
+    return block.n_lead if block.pairs else min(strip_end, block.n_lead)
+
+
 cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) noexcept nogil:
     cdef Py_ssize_t n_lanes = sizeof(vector_t) // sizeof(double)
     cdef Py_ssize_t n = block.height // n_lanes, pitch = block.pitch // n_lanes
     cdef const vector_t* weights = <const vector_t*>block.weights
-    cdef const vector_t* columns
+    cdef const vector_t* columns = <const vector_t*>block.columns
+    cdef const vector_t* left[STRIP]
+    cdef const vector_t* right[STRIP]
     cdef vector_t square
     cdef double* sums
     cdef Py_ssize_t start = 0, first, stop, r, n_tiles = 0
     cdef int j
     while start < block.width:
         start += STRIP
-        n_tiles += (min(start, block.n_lead) + reach - 1) // reach
+        n_tiles += (n_met(block, start) + reach - 1) // reach
     # An even trickle keeps memory busy throughout; a burst would be dropped or stall.
-    cdef Py_ssize_t n_turns = n_tiles * max(1, n - 1)
+    cdef Py_ssize_t n_turns = max(1, n_tiles * (n - 1))
     cdef int rate = (block.n_ahead + n_turns - 1) // n_turns
     cdef size_t place = 0, step = (block.n_ahead << 16) // max(1, n_turns * rate)
     start = 0
     while start < block.width:
-        columns = <const vector_t*>block.columns + start * pitch
         sums = block.sums + start * block.sums_pitch
+        for j in range(STRIP):
+            if block.pairs:
+                left[j] = columns + block.pairs[2 * (start + j)] * pitch
+                right[j] = columns + block.pairs[2 * (start + j) + 1] * pitch
+            else:
+                left[j], right[j] = columns + (start + j) * pitch, weights
         for r in range(n):
             for j in range(STRIP):
-                multiply(strip[r * STRIP + j], columns[j * pitch + r], weights[r])
-        first, stop = 0, min(start + STRIP, block.n_lead)
+                multiply(strip[r * STRIP + j], left[j][r], right[j][r])
+        first, stop = 0, n_met(block, start + STRIP)
         while first < stop:
             if rate == 1 and stop - first == 1:  # a last tile need not be whole
                 add_tile(block, strip, first, 1, sums, place, step, 1)
@@ -144,10 +156,11 @@ cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) n
                 add_tile(block, strip, first, reach, sums, place, step, rate)
             place += step * rate * (n - 1)
             first += reach
-        for j in range(max(0, block.n_lead - start), min(STRIP, block.width - start)):
-            multiply(square, columns[j * pitch], strip[j])
+        stop = 0 if block.pairs else min(STRIP, block.width - start)
+        for j in range(max(0, block.n_lead - start), stop):
+            multiply(square, left[j][0], strip[j])
             for r in range(1, n):
-                add_product(square, columns[j * pitch + r], strip[r * STRIP + j])
+                add_product(square, left[j][r], strip[r * STRIP + j])
             add_lanes(&square, block.squares + start + j - block.n_lead)
         start += STRIP
 

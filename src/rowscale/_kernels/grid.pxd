@@ -34,6 +34,9 @@ cdef void store(
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
 ) noexcept nogil
+cdef void gather_doubles(
+    const Grid* grid, const Py_ssize_t* positions, Py_ssize_t n, double* out
+) noexcept nogil
 
 
 cdef inline void advance(Grid* grid, Py_ssize_t lines, Py_ssize_t values) noexcept nogil:

@@ -281,6 +281,36 @@ cdef const double* as_doubles(
     return spare
 
 
+cdef inline inlined gather_sized(
+    const Grid* grid, const Py_ssize_t* positions, Py_ssize_t n, char* out, int size
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        expect(holds(grid, 1, positions[i] + 1))
+        memcpy(out + i * size, grid.data + positions[i] * grid.stride, size)
+
+
+cdef void gather_doubles(
+    const Grid* grid, const Py_ssize_t* positions, Py_ssize_t n, double* out
+) noexcept nogil:
+    """The real values at `n` positions of a line, as packed doubles."""
+    cdef longdouble[STAGE] raw
+    cdef Grid line = grid[0]
+    cdef Py_ssize_t count
+    line.data = line.low = <char*>raw
+    line.stride, line.high, line.direct = line.itemsize, <char*>(raw + STAGE), False
+    while n:
+        count = min(n, <Py_ssize_t>STAGE)
+        if line.itemsize == 8:
+            gather_sized(grid, positions, count, line.data, 8)
+        elif line.itemsize == 1:
+            gather_sized(grid, positions, count, line.data, 1)
+        else:
+            gather_sized(grid, positions, count, line.data, line.itemsize)
+        as_doubles(&line, 0, count, out)
+        positions, out, n = positions + count, out + count, n - count
+
+
 def is_plain(value):
     """Whether it is an ndarray of NumPy's own floats, and no subclass."""
     return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISFLOAT(value)

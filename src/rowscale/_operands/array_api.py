@@ -14,7 +14,13 @@ from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
 from rowscale._threads import Threads
 from rowscale._validation import Array, check_real, result_dtype
-from rowscale._weights import HostVector, Vector, refuse_weight, refuse_zero_sum
+from rowscale._weights import (
+    HostVector,
+    Vector,
+    refuse_infinite_weight,
+    refuse_weight,
+    refuse_zero_sum,
+)
 from rowscale._writes import Writes
 
 _WHOLE = slice(None)
@@ -178,17 +184,31 @@ class DeviceVector(Vector):
     def repeated(self, length: int) -> Vector:
         return self._derived(lambda: self.xp.broadcast_to(self.values, (length,)))
 
+    def check(self, is_signed: bool) -> None:
+        xp, weights = self.xp, self.values
+        least = -xp.finfo(weights.dtype).max if is_signed else 0
+        with devices.computing_on(weights):
+            if 0 not in weights.shape and devices.is_false(
+                (xp.min(weights) >= least) & (xp.max(weights) < xp.inf)
+            ):
+                is_good = xp.isfinite(weights) & (weights >= least)
+                position = tuple(int(x[0]) for x in xp.nonzero(~is_good))
+                refuse = refuse_infinite_weight if is_signed else refuse_weight
+                refuse(position, float(devices.constant(weights)[position]))
+
     def roots(self) -> Vector:
         return self._derived(lambda: self.xp.sqrt(self._checked))
 
     def shares(self) -> Vector:
         def compute() -> Any:
             xp, weights = self.xp, self.xp.astype(self._checked, _widest_float(self.values))
-            if not weights.shape[0] or devices.is_false(xp.max(weights) > 0):
+            is_single = weights.ndim == 1
+            if not weights.shape[0] or (is_single and devices.is_false(xp.max(weights) > 0)):
                 refuse_zero_sum()
             # Or the sum could overflow.
-            weights = xp.where(xp.max(weights) > 2.0**64, weights * 2.0**-64, weights)
-            return weights / xp.sum(weights)
+            weights = xp.where(xp.max(weights, axis=0) > 2.0**64, weights * 2.0**-64, weights)
+            total = xp.sum(weights, axis=0)
+            return weights / (total if is_single else xp.where(total == 0, total + 1, total))
 
         return self._derived(compute)
 
@@ -201,13 +221,8 @@ class DeviceVector(Vector):
 
     @cached_property
     def _checked(self) -> Any:
-        xp, weights = self.xp, self.values
-        if weights.shape[0] and devices.is_false(
-            (xp.min(weights) >= 0) & (xp.max(weights) < xp.inf)
-        ):
-            position = int(xp.nonzero(~(xp.isfinite(weights) & (weights >= 0)))[0][0])
-            refuse_weight(position, weights[position])
-        return weights
+        self.check(is_signed=False)
+        return self.values
 
     def _derived(self, compute: Callable[[], Any]) -> Vector:
         with devices.computing_on(self.values):

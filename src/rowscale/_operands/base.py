@@ -50,6 +50,10 @@ class Operand(ABC):
     def as_vector(self, beside: Sequence["Operand"]) -> Vector:
         """The value as weights or factors, of any shape, for the operands `beside` it."""
 
+    def as_columns(self, beside: Sequence["Operand"]) -> Vector:
+        """The same for a 2-D value, with no copy."""
+        return self.as_vector(beside)
+
     @abstractmethod
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
         """The real values in host memory, as 2-D arrays side by side: views if possible.

@@ -83,7 +83,8 @@ class DaskArray(Operand):
         if isinstance(vector, LazyVector):
             return vector.values
         values = vector.to_host().values
-        chunks = self.value.chunks[:1] if values.shape == self.shape[:1] else -1
+        is_by_row = values.shape[:1] == self.shape[:1]
+        chunks = (self.value.chunks[0], *values.shape[1:]) if is_by_row else -1
         if isinstance(vector, UniformVector) and len(values):
             return da.full(values.shape, values[0], dtype=values.dtype, chunks=chunks)
         return da.from_array(values, chunks=chunks)
@@ -173,7 +174,7 @@ def _merge_means(summaries: Array) -> Any:
 
 
 def check_length(chunk: Operand, axis: int, vector: Array) -> None:
-    if vector.shape != (*chunk.shape, 1)[axis : axis + 1]:
+    if vector.shape[:1] != (*chunk.shape, 1)[axis : axis + 1]:
         raise ValueError(
             f"a chunk of shape {chunk.shape} met a vector of shape {vector.shape}; "
             "the chunk sizes that the Dask arrays declare are wrong"

@@ -12,7 +12,7 @@ from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Operand
 from rowscale._operands.dense import centering_jobs, column_means
 from rowscale._validation import Array, check_real, result_dtype
-from rowscale._weights import HostVector, Vector
+from rowscale._weights import HostColumns, HostVector, Vector
 from rowscale._writes import Writes
 
 
@@ -83,6 +83,9 @@ class Frame(Operand):
             for span, array in group.pieces():
                 means[group.positions[span]] = column_means(array, host)
         return means[0] if len(self.shape) == 1 else means
+
+    def as_columns(self, beside: Sequence[Operand]) -> Vector:
+        return HostColumns(self.dense_columns(None), self.shape[0], self.threads)
 
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
         return self.in_order(self.groups)

@@ -1,0 +1,254 @@
+"""The sums of a table under many columns of weights, in one pass.
+
+They are a matrix product: of each row's pairwise products with its weights. A job takes a
+few weight columns, and sums a line for each pair of the table's columns, in the order of
+`pairs_of`. A fit that this cannot serve, since it has a negative weight or meets a value
+that is not finite, gets the weight sum NaN.
+"""
+
+cimport cython
+from libc.math cimport NAN
+from libc.string cimport memset
+
+from rowscale._kernels.check_indices cimport index_at
+from rowscale._kernels.compiler cimport cloned, inlined
+from rowscale._kernels.gram_blocks cimport Reduction
+from rowscale._kernels.gram_entries cimport (
+    Row,
+    SparseRows,
+    first_row,
+    gather_row,
+    new_row,
+    row_size,
+)
+from rowscale._kernels.gram_tile cimport HEIGHT, LINE, REACH, STRIP, Block, add_products
+from rowscale._kernels.rowscale_pool cimport ceil_div, run, share
+
+import numpy as np
+
+cdef enum:
+    LANES = 16  # fits that sparse rows are added to at a time
+    MOST_FITS = 96  # of a job; a block of their weights stays in the L2 cache
+    SPARSE_HEIGHT = 64
+
+
+def pairs_of(int n_lead, int n_targets):
+    """The lower triangle of the lead columns; then each target with those and itself."""
+    lead = np.column_stack(np.tril_indices(n_lead))
+    targets = np.empty((n_targets, n_lead + 1, 2), int)
+    targets[...] = np.arange(n_lead, n_lead + n_targets)[:, None, None]
+    targets[:, :n_lead, 1] = np.arange(n_lead)
+    return np.vstack([lead, targets.reshape(-1, 2)])
+
+
+cdef cloned spoil_negative(
+    const double* weights, Py_ssize_t pitch, Py_ssize_t n, Py_ssize_t n_fits, double* totals
+) noexcept nogil:
+    cdef Py_ssize_t i, j, count
+    for j in range(n_fits):
+        count = 0
+        for i in range(n):
+            count += weights[j * pitch + i] < 0
+        if count:
+            totals[j] = NAN
+
+
+cdef void spoil_present(
+    const double* weights, Py_ssize_t pitch, Py_ssize_t n_fits, double* totals
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n_fits):
+        if weights[j * pitch] != 0:
+            totals[j] = NAN
+
+
+cdef cloned mark_nonfinite(
+    const double* block, Py_ssize_t pitch, Py_ssize_t n, Py_ssize_t width, double* marks
+) noexcept nogil:
+    """NaN for each row that has a value that is not finite, and else 0."""
+    cdef Py_ssize_t i, j
+    memset(marks, 0, n * sizeof(double))
+    for j in range(width):
+        for i in range(n):
+            marks[i] += 0 * block[j * pitch + i]
+
+
+@cython.final
+cdef class DenseColumns(Reduction):
+    cdef const int* pairs
+    cdef Py_ssize_t width, n_pairs, n_fits, room
+    cdef bint is_signed
+
+    def __init__(self, table, list columns, origin, pairs, bint is_signed):
+        self.bind(table, table.pieces + columns, origin, None)
+        self.is_signed, self.width = is_signed, self.n_lead + self.n_targets
+        self.n_pairs, self.n_fits = len(pairs), self.pieces.width + 1 - self.width
+        padded = np.vstack([pairs, np.zeros((STRIP, 2), int)])
+        self.pairs = <const int*>self.kept(padded - self.width, np.intc)
+        self.height = min(<Py_ssize_t>HEIGHT, LINE * max(1, ceil_div(self.n_rows, LINE)))
+        self.pitch = self.height + LINE
+        self.sums_pitch = self.n_fits + REACH
+        self.sums_size = (self.n_pairs + STRIP) * self.sums_pitch
+        self.room = self.height * (self.pieces.width + 16) // 4
+        self.scratch_size = (1 + self.pieces.width + 2 * STRIP) * self.pitch + self.room
+        self.set_cost(self.n_rows * (self.n_fits + 4) * (16 + self.n_pairs))
+        self.allocate(16)
+        self.depth = self.height // 4 + self.n_rows // self.n_parts // self.height
+
+    cdef void reduce(self, Py_ssize_t part, double* sums, double* table) noexcept nogil:
+        cdef Py_ssize_t start = share(self.n_rows, part, self.n_parts), n, i, j
+        cdef Py_ssize_t stop = share(self.n_rows, part + 1, self.n_parts), pitch = self.pitch
+        cdef double* weights = table + self.width * pitch
+        cdef Block block
+        block.columns, block.pitch, block.pairs = weights, pitch, self.pairs
+        block.n_lead, block.width = self.n_fits, self.n_pairs
+        block.sums, block.sums_pitch = sums, self.sums_pitch
+        block.strip = weights + (self.n_fits + STRIP) * pitch
+        block.ahead = <const char**>(block.strip + STRIP * pitch)
+        for i in range(self.height):
+            table[i] = 1
+        while start < stop and not self.must_stop(self.cost // self.n_rows * self.height):
+            n = min(stop - start, self.height)
+            block.height = LINE * ceil_div(n, LINE)
+            self.pieces.pack(start, n, table + pitch, pitch)
+            for j in range(self.pieces.width if n < block.height else 0):
+                memset(table + (1 + j) * pitch + n, 0, (block.height - n) * sizeof(double))
+            if not self.is_signed:
+                spoil_negative(weights, pitch, n, self.n_fits, sums)
+            mark_nonfinite(table, pitch, n, self.width, block.strip)
+            for i in range(n):
+                if block.strip[i] != 0:  # zero times NaN would reach the fits that omit it
+                    spoil_present(weights + i, pitch, self.n_fits, sums)
+                    for j in range(1, self.width):
+                        table[j * pitch + i] = 0
+            start += n
+            block.n_ahead = self.pieces.list_lines(
+                start, min(stop - start, n), block.ahead, self.room
+            )
+            add_products(&block)
+
+
+cdef inline inlined add_scaled(
+    double* line, double factor, const double* weights, Py_ssize_t n
+) noexcept nogil:
+    cdef double[LANES] sums
+    cdef Py_ssize_t start = 0
+    cdef int k
+    while start < n:
+        for k in range(LANES):
+            sums[k] = line[start + k] + factor * weights[start + k]
+        for k in range(LANES):
+            line[start + k] = sums[k]
+        start += LANES
+
+
+cdef cloned add_sparse_row(
+    const Row* row, const double* targets, Py_ssize_t n_lead, Py_ssize_t n_targets,
+    const double* weights, double* sums, Py_ssize_t n,
+) noexcept nogil:
+    cdef Py_ssize_t a, b, high, low
+    cdef double value
+    add_scaled(sums, 1, weights, n)
+    for a in range(row.length):
+        high, value = 1 + row.columns[a], row.values[a]
+        add_scaled(sums + high * (high + 1) // 2 * n, value, weights, n)
+        for b in range(a + 1):
+            high = 1 + max(row.columns[a], row.columns[b])
+            low = 1 + min(row.columns[a], row.columns[b])
+            add_scaled(
+                sums + (high * (high + 1) // 2 + low) * n, value * row.values[b], weights, n
+            )
+    sums += n_lead * (n_lead + 1) // 2 * n
+    for b in range(n_targets):
+        value = targets[b * SPARSE_HEIGHT]
+        add_scaled(sums, value, weights, n)
+        for a in range(row.length):
+            add_scaled(sums + (1 + row.columns[a]) * n, value * row.values[a], weights, n)
+        add_scaled(sums + n_lead * n, value * value, weights, n)
+        sums += (n_lead + 1) * n
+
+
+@cython.final
+cdef class SparseColumns(SparseRows):
+    """Rows are added to recent sums, which now and then join the part's, to limit rounding."""
+
+    cdef Py_ssize_t n_fits, n_sums, period
+    cdef bint is_signed
+
+    def __init__(self, table, list columns, origin, pairs, bint is_signed):
+        self.bind_rows(table, columns, origin, None)
+        self.is_signed, self.n_fits = is_signed, self.pieces.width - self.n_targets
+        if self.n_fits > MOST_FITS:
+            raise ValueError("the weight columns do not fit a job")
+        self.height = SPARSE_HEIGHT
+        self.sums_pitch = LANES * ceil_div(self.n_fits, LANES)
+        self.sums_size = self.n_sums = len(pairs) * self.sums_pitch
+        self.scratch_size = self.n_sums + self.pieces.width * SPARSE_HEIGHT + row_size(self)
+        cdef Py_ssize_t length = self.indices.length // max(1, self.n_rows) + self.n_full + 3
+        self.set_cost(self.n_rows * length * length * (16 + 2 * self.sums_pitch))
+        self.allocate(16)
+        self.period = max(1024, 8 * len(pairs) // (length * length))
+        self.depth = self.period + self.n_rows // self.n_parts // self.period
+
+    cdef void reduce(self, Py_ssize_t part, double* sums, double* recent) noexcept nogil:
+        cdef Py_ssize_t start = first_row(self.indptr, part, self.n_parts), n, i, j, age = 0
+        cdef Py_ssize_t stop = first_row(self.indptr, part + 1, self.n_parts)
+        cdef double* targets = recent + self.n_sums
+        cdef double* columns = targets + self.n_targets * SPARSE_HEIGHT
+        cdef Row row = new_row(self, columns + self.n_fits * SPARSE_HEIGHT)
+        cdef double[MOST_FITS] weights
+        cdef double[SPARSE_HEIGHT] marks
+        memset(weights, 0, sizeof(weights))
+        while start < stop and not self.must_stop(self.cost // self.n_rows * SPARSE_HEIGHT):
+            n = min(stop - start, self.height)
+            self.pieces.pack(start, n, targets, SPARSE_HEIGHT)
+            if not self.is_signed:
+                spoil_negative(columns, SPARSE_HEIGHT, n, self.n_fits, sums)
+            mark_nonfinite(targets, SPARSE_HEIGHT, n, self.n_targets, marks)
+            for i in range(n):
+                j = start + i
+                gather_row(self, index_at(self.indptr, j), index_at(self.indptr, j + 1), &row)
+                for j in range(row.length):
+                    marks[i] += 0 * row.values[j]
+                if marks[i] != 0:
+                    spoil_present(columns + i, SPARSE_HEIGHT, self.n_fits, sums)
+                    continue
+                for j in range(self.n_fits):
+                    weights[j] = columns[j * SPARSE_HEIGHT + i]
+                add_sparse_row(
+                    &row, targets + i, self.n_lead, self.n_targets, weights, recent,
+                    self.sums_pitch,
+                )
+            start, age = start + n, age + n
+            if age >= self.period or start == stop:
+                add_scaled(sums, 1, recent, self.n_sums)
+                memset(recent, 0, self.n_sums * sizeof(double))
+                age = 0
+
+
+def fits_per_job(n_fits, n_pairs, is_sparse):
+    """Even shares, whose sums stay in the L3 cache; or in L2, if rows land anywhere in them."""
+    unit, room = LANES if is_sparse else 3 * REACH, 1 << (16 if is_sparse else 19)
+    most = unit * max(1, min(room // n_pairs, MOST_FITS) // unit)
+    return unit * ceil_div(n_fits, unit * ceil_div(n_fits, most))
+
+
+def column_sums(table, bint is_sparse, list shares, origin, pairs, bint is_signed):
+    """A row of sums for each fit, whether any underflowed, and their depth.
+
+    `shares` has the weight columns of each job, as a list of pieces.
+    """
+    cdef Reduction job
+    kind = SparseColumns if is_sparse else DenseColumns
+    counts = [sum([piece.shape[1] for piece in columns]) for columns in shares]
+    jobs = [
+        kind(table, columns, np.append(origin, np.zeros(count)), pairs, is_signed)
+        for columns, count in zip(shares, counts)
+    ]
+    run(jobs, table.n_threads)
+    sums, start = np.empty((sum(counts), len(pairs))), 0
+    for job, count in zip(jobs, counts):
+        lines = job.partials[:, : len(pairs) * job.sums_pitch].sum(0)
+        sums[start : start + count] = lines.reshape(len(pairs), -1)[:, :count].T
+        start += count
+    return sums, any([job.underflowed for job in jobs]), max([job.depth for job in jobs])

@@ -1,0 +1,373 @@
+"""Many fits in one call, each compared with its own single call."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rowscale import Fit, compress_data, gram, lstsq
+from rowscale._fitting import columns, many, selections
+
+from .exact import assert_accurate
+from .support import (
+    INTEGERS,
+    LAYOUTS,
+    assert_each_fit,
+    assert_refused,
+    assert_same,
+    laid_out,
+    peak_bytes,
+    run_script,
+    sparse,
+    values,
+    weights,
+)
+from .test_dask import nothing_computed
+from .test_lstsq import INTERCEPTS, STORAGES, conditioned, dummies
+
+
+def replicates(n, k, seed=0):
+    return np.random.default_rng(seed).poisson(1, (n, k)).astype(float)
+
+
+def as_columns(groups, w):
+    return (groups[:, None] == np.unique(groups)) * w[:, None]
+
+
+def assert_identical(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_array_equal(ours, theirs)
+
+
+@pytest.fixture
+def single_calls(monkeypatch):
+    """The tables that were fitted one by one, in Python."""
+    tables, fit_table = [], many.fit_table
+    monkeypatch.setattr(
+        many, "fit_table", lambda x, *rest: tables.append(x) or fit_table(x, *rest)
+    )
+    return tables
+
+
+@st.composite
+def problems(draw):
+    """Columns that are plain, far from zero, constant, rare, repeated or in odd units."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    n = draw(st.sampled_from([1, 3, 8, 30, 70, 300, 700]))
+    kinds = {
+        "plain": lambda: rng.normal(size=n),
+        "time": lambda: 1.7e9 + np.sort(rng.integers(10**6, size=n)),
+        "constant": lambda: np.full(n, 0.1),
+        "rare": lambda: 1.0 * (rng.random(n) < 0.1),
+        "common": lambda: 1.0 * (rng.random(n) < 0.9),
+        "repeated": lambda: np.cos(np.arange(n)),
+        "tiny": lambda: rng.normal(size=n) * 1e-9,
+    }
+    chosen = draw(st.lists(st.sampled_from(list(kinds)), min_size=1, max_size=6))
+    X = np.column_stack([kinds[kind]() for kind in chosen])
+    y = rng.normal(size=(n, *draw(st.sampled_from([(), (1,), (3,)]))))
+    convert = draw(st.sampled_from([np.array, np.asfortranarray, sp.csr_array, pd.DataFrame]))
+    return convert(X), y, rng
+
+
+@settings(max_examples=60)
+@given(problems(), st.sampled_from([1, 2, 5, 14]), st.sampled_from([1, 1e-300, 1e200]))
+def test_each_column_of_weights_is_its_own_fit(problem, k, scale):
+    X, y, rng = problem
+    n = len(y)
+    W = rng.poisson(1, (n, k)) * rng.uniform(0.5, 2, (n, 1))
+    W[:, 0] *= scale
+    W[:, 1::3] *= abs(np.arange(n)[:, None] - rng.integers(n, size=k)[1::3]) < 8  # windows
+    W[:, 4::7] = 0
+    assert_each_fit((X, y, W), (X, y, W))
+
+
+@settings(max_examples=60)
+@given(problems(), st.sampled_from([1, 3, 12]), st.sampled_from([1, 1e-300, 1e200]))
+def test_each_group_is_its_own_fit(problem, k, scale):
+    X, y, rng = problem
+    groups = (rng.random(len(y)) ** 3 * k).astype(int)
+    w = rng.poisson(2, len(y)) * np.where(groups == 0, scale, 1)
+    assert_each_fit((X, y, w), (X, y, as_columns(groups, w)), groups=groups)
+
+
+@STORAGES
+@pytest.mark.parametrize("block_values", [1 << 19, 600, 0], ids=["small", "mixed", "large"])
+def test_any_split_into_batches_and_single_calls(
+    convert, block_values, monkeypatch, fine_grain
+):
+    monkeypatch.setattr(selections, "BLOCK_VALUES", block_values)
+    for module in selections, columns:
+        monkeypatch.setattr(module, "BATCH_VALUES", 100)
+    X = convert(np.c_[sparse((1500, 3), density=0.5).toarray(), dummies(1500, 2)])
+    y, w, groups = values(1500, seed=2), weights(1500), np.sqrt(np.arange(1500) % 400) // 1
+    W = as_columns(groups, w)
+    assert_each_fit((X, y, w), (X, y, W), groups=groups)
+    assert_each_fit((X, y, W), (X, y, W))
+    y[1201] = np.inf
+    assert_refused("y has inf in row 1201, column 0", lstsq, X, y, w, groups=groups)
+    assert_refused("y has inf in row 1201, column 0", lstsq, X, y, W)
+
+
+@STORAGES
+@INTERCEPTS
+@pytest.mark.parametrize("exponent", [0, 2, 3, 6, 12])
+@pytest.mark.parametrize("noise", [1, 1e-8])
+def test_each_fit_is_accurate(convert, fit_intercept, exponent, noise):
+    X = conditioned(120, np.geomspace(1, 10.0**-exponent, 4))
+    y, w, groups = X @ values(4) + noise * values(120, seed=2), weights(120), np.arange(120) % 2
+    W = as_columns(groups, w)
+    for options in {"sample_weight": W}, {"sample_weight": w, "groups": groups}:
+        fits = lstsq(convert(X), y, fit_intercept=fit_intercept, **options)
+        for k in range(2):
+            assert_accurate(Fit(*(x[k] for x in fits[:4])), X, y, W[:, k], fit_intercept)
+
+
+@STORAGES
+@pytest.mark.parametrize("gap", [1e4, 1e6, 1e9])
+def test_a_narrow_window_of_timestamps_far_from_the_mean(convert, gap):
+    times = 1.7e9 + np.arange(120) // 30 * gap + values(120) * 1e3
+    X, y = np.c_[times, values(120, seed=1)], values(120, seed=2)
+    W = as_columns(np.arange(120) // 30, weights(120))
+    fits = lstsq(convert(X), y, W, fit_intercept=True)
+    for k in range(4):
+        assert_accurate(Fit(*(x[k] for x in fits[:4])), X, y, W[:, k], True)
+
+
+def test_odd_groups_get_their_own_answers_with_no_python_loop(single_calls):
+    X = np.array([[1, 0], [2, 1], [3, 1], [4, 1], [5, 1], [6, 0], [np.nan, 0]])
+    y, groups = [7, 4, 6, 8, 1, 2, 3], list("abbbccd")
+    fit = lstsq(X, y, [1, 1, 2, 1, 1, 1, 0], fit_intercept=True, groups=groups)
+    assert fit.groups.tolist() == list("abcd")
+    assert fit.rank.tolist() == [0, 1, 1, 0]
+    assert_allclose(fit.coef, [[0, 0], [2, 0], [0.5, -0.5], [np.nan] * 2], atol=1e-14)
+    assert_allclose(fit.intercept, [7, 0, -1, np.nan], atol=1e-14)
+    assert_allclose(fit.rss, 0, atol=1e-28)
+    assert not single_calls
+
+
+@STORAGES
+def test_only_the_odd_replicates_are_fitted_apart(convert, single_calls, monkeypatch):
+    monkeypatch.setattr(selections, "BLOCK_VALUES", 0)
+    X, y, W = values((400, 3)), values(400, seed=2), replicates(400, 200)
+    X[5], W[5], W[:, 7], W[2:, 150] = np.nan, 0, 0, 0
+    W[:2, 150] = 1
+    fit = lstsq(convert(X), y, W, fit_intercept=True)
+    assert len(single_calls) == 1
+    assert fit.rank.tolist() == [{7: 0, 150: 1}.get(k, 3) for k in range(200)]
+    assert np.isnan(fit.coef).any(axis=1).nonzero()[0].tolist() == [7]
+
+
+@STORAGES
+def test_nan_and_negative_weights_in_gram(convert):
+    X, W = values((40, 3)), values((40, 5), seed=1)
+    X[3, 1], W[3, :3] = np.nan, 0
+    for k, XtX in enumerate(gram(convert(X), None, W).XtX):
+        assert_allclose(XtX, gram(X, None, W[:, k]).XtX)
+        assert np.isnan(XtX).sum() == (5 if k > 2 else 0)
+    groups = np.arange(40) % 2
+    expected = gram(X, None, as_columns(groups, W[:, 4]))
+    assert_allclose(gram(convert(X), None, W[:, 4], groups=groups).XtX, expected.XtX)
+
+
+def test_wide_sparse_fits_are_iterated():
+    X, y = sp.random_array((3000, 1500), density=0.003, rng=0), values(3000)
+    W = replicates(3000, 2)
+    fit = lstsq(X, y, W, alpha=1)
+    assert fit.rank is None
+    assert_same(fit.coef[1], lstsq(X, y, W[:, 1], alpha=1).coef)
+
+
+@STORAGES
+def test_no_bit_depends_on_the_threads(convert, fine_grain):
+    X, y, W = convert(values((9000, 7))), values(9000, seed=2), replicates(9000, 130)
+    for options in {"sample_weight": W}, {"groups": np.arange(9000) ** 2 % 3001}:
+        for function in gram, lstsq:
+            assert_identical(*(function(X, y, n_threads=k, **options) for k in (1, 3)))
+
+
+def forms_of(W, path):
+    yield from (laid_out(W, layout) for layout in LAYOUTS)
+    yield from (W.astype(dtype) for dtype in [*INTEGERS[1:], "f2", "f4", "g", ">f8"])
+    np.save(path, W.astype("u1"))
+    yield np.load(path, "r")
+    mixed = {f"w{k}": x.astype("i2" if k % 3 else "f8") for k, x in enumerate(W.T)}
+    yield from (W.tolist(), np.ma.array(W), pd.DataFrame(W), da.from_array(W, 50))
+    yield from (pd.DataFrame(mixed), pd.DataFrame(mixed).convert_dtypes(), pl.DataFrame(mixed))
+
+
+@STORAGES
+def test_weights_in_any_form(convert, tmp_path):
+    X, y, W = convert(values((300, 3))), values(300, seed=2), replicates(300, 110)
+    W[3:, 105] = 0
+    expected = lstsq(X, y, W)
+    for form in forms_of(W, tmp_path / "W.npy"):
+        assert_identical(lstsq(X, y, form), expected)
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, "f2", "f4", "g", ">f8"])
+@pytest.mark.parametrize("layout", ["C", "F", "reversed", "unaligned"])
+def test_groups_of_X_in_any_form(dtype, layout):
+    X, y, groups = values((900, 3), dtype), values(900, seed=2), np.arange(900) % 3
+    expected = lstsq(X.astype(float), y, groups=groups)
+    assert_identical(lstsq(laid_out(X, layout), y, groups=groups), expected)
+
+
+NAMES = np.array(["pear", "a long name, longer than a word", "fig", "a long name, longer"])
+DAYS = np.array(["2020-03-01", "1999-01-01", "2020-01-01", "1960-01-01"], "M8[ns]")
+
+
+@pytest.mark.parametrize(
+    ("labels", "convert"),
+    [
+        *((np.array([70, -3, 5, 0]).astype(x), np.array) for x in [*INTEGERS[1:], "f2", "g"]),
+        (np.array([2**62, 2**62 + 1, -(2**63), 7]), list),
+        (np.array([0.0, 2.5, -0.0, np.inf]), np.array),
+        (np.array([True, False, True, True]), pd.Series),
+        (np.array([9, 8, 7, 6]), lambda x: pd.Series(x, dtype="Int8")),
+        (np.array([9, 8, 7, 6]), lambda x: x[:, None]),
+        (np.array([9, 8, 7, 6]), da.from_array),
+        (np.array([9, 8, 7, 6]), pl.Series),
+        *((DAYS, convert) for convert in (np.array, pd.Series, pl.Series)),
+        *((NAMES, convert) for convert in (np.array, list, pd.Series, pd.Index, pd.DataFrame)),
+        *((NAMES.astype(dtype), np.array) for dtype in ("S", "O", "T")),
+        (NAMES, lambda x: pd.Categorical(x, ["unused", *NAMES])),
+        (NAMES, lambda x: pd.Series(x, dtype="string[pyarrow]")),
+        *((NAMES, convert) for convert in (pl.Series, pl.DataFrame)),
+        (NAMES, lambda x: pl.Series(x).cast(pl.Categorical)),
+        (NAMES, lambda x: pl.Series(x).cast(pl.Enum(["unused", *NAMES]))),
+    ],
+)
+def test_labels_in_any_form(labels, convert):
+    X, groups = values((60, 2)), labels[np.arange(60) ** 3 % 7 % 3 + np.arange(60) % 2]
+    distinct, codes = np.unique(groups, return_inverse=True)
+    result = gram(X, groups=convert(groups))
+    assert result.groups.tolist() == distinct.tolist()
+    assert_allclose(result.XtX, [X[codes == k].T @ X[codes == k] for k in range(len(distinct))])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "U12"])
+def test_many_distinct_labels(dtype):
+    groups = (np.random.default_rng(0).integers(20_000, size=50_000) << 20).astype(dtype)
+    result, (labels, counts) = gram(np.ones(50_000), groups=groups), np.unique_counts(groups)
+    assert_array_equal(result.groups, np.sort(labels))
+    assert_array_equal(result.XtX[:, 0, 0], counts[labels.argsort()])
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [1, None, 2],
+        ["a", float("nan"), "b"],
+        np.array([1, np.nan, 2]),
+        np.array(["2020", "NaT", "2021"], "M8[D]"),
+        np.array(["a", np.nan, "b"], np.dtypes.StringDType(na_object=np.nan)),
+        np.ma.array([1, 2, 3], mask=[0, 1, 0]),
+        pd.Series(["a", pd.NA, "b"], dtype=object),
+        pd.Series([1, None, 2], dtype="Int64"),
+        pd.Categorical(["a", None, "b"]),
+        pl.Series(["a", None, "b"]),
+    ],
+)
+def test_a_missing_label_is_refused(groups):
+    with pytest.raises(ValueError, match="groups has a missing value at position 1"):
+        gram(np.ones(3), groups=groups)
+
+
+@STORAGES
+def test_refusals(convert):
+    X, y, W = convert(np.ones((3, 2))), np.ones(3), np.ones((3, 4))
+    assert_refused("cannot be combined", lstsq, X, y, W, groups=y)
+    assert_refused(r"shape \(4, 3\).*sample_weight\.T", lstsq, X, y, W.T)
+    assert_refused("a column for each fit", gram, X, y, W[..., None])
+    assert_refused("1-D or a single column", compress_data, X, y, W)
+    assert_refused("sample_weight must be dense", gram, X, y, sp.csr_array(W))
+    assert_refused("sample_weight must be real", gram, X, y, W * 1j)
+    assert_refused("index of sample_weight", gram, X, pd.Series(y), pd.DataFrame(W)[::-1])
+    assert_refused("index of groups", gram, X, pd.Series(y), groups=pd.Series(y)[::-1])
+    assert_refused("groups has length 2, but X has 3", gram, X, groups=[1, 2])
+    assert_refused("not its name", gram, X, groups="city")
+    assert_refused("several keys", gram, X, groups=W)
+    assert_refused("cannot be sorted", gram, X, groups=[1, "1", 1])
+    assert_refused("is -1 at position 2", lstsq, X, y, [1, 1, -1], groups=y)
+    assert_refused("not in Dask", gram, da.ones(3), groups=y)
+    W[1, 2] = -1
+    assert_refused("not negative, but is -1.0 in row 1, column 2", lstsq, X, y, W)
+    W[2, 3] = np.inf
+    assert_refused("be finite, but is inf in row 2, column 3", gram, X, y, W)
+    assert_refused("missing value in row 2, column 3", gram, X, y, np.ma.masked_invalid(W))
+
+
+def test_a_masked_value_must_have_no_weight():
+    X, W = (
+        np.ma.array([1, 2, 3, 4], mask=[0, 0, 1, 0]),
+        np.array([[1, 1, 0, 1], [2, 1, 0, 0]]).T,
+    )
+    assert_allclose(lstsq(X, [2, 4, 0, 8], W).coef, [[2], [2]])
+    assert_refused("masked value in row 2", lstsq, X, [2, 4, 0, 8], W + np.eye(4, 2, -1))
+
+
+def test_results_that_cannot_fit_are_refused_at_once():
+    W = np.broadcast_to(1.0, (2, 10**7))
+    with pytest.raises(ValueError, match=r"10,000,000 fits of 300 columns need .* GB"):
+        gram(np.ones((2, 300)), None, W)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), [(0, 2, 3), (5, 0, 3), (5, 2, 0), (5, 2, 1)])
+def test_empty_axes(n, p, k):
+    X, y, W = values((n, p)), values(n, seed=2), np.ones((n, k))
+    assert lstsq(X, y, W).coef.shape == (k, p)
+    assert gram(X, None, W, center=True).XtX.shape == (k, p, p)
+    assert lstsq(X, y, groups=np.arange(n) // 3).coef.shape == (min(n, 2), p)
+
+
+@STORAGES
+def test_neither_X_nor_the_weights_are_copied(convert):
+    X, y = convert(values((100_000, 40), "f4").astype(float)), values(100_000, seed=2)
+    W, groups = replicates(100_000, 100).astype("u1"), np.arange(100_000) % 500
+    lstsq(X[:9], y[:9], W[:9])
+    assert peak_bytes(lambda: lstsq(X, y, W)) < W.size * 8 / 4
+    assert peak_bytes(lambda: lstsq(X, y, groups=groups)) < 100_000 * 40 * 8 * 0.6
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["sample_weight=np.broadcast_to(1.0, (10**9, 24))", "sample_weight=None"],
+    ids=["columns", "single"],
+)
+def test_ctrl_c_ends_a_long_call(options):
+    """Left alone, either would outlast `run_script`'s patience in a single kernel."""
+    script = f"""
+        import signal, numpy as np, rowscale
+        X = np.broadcast_to(np.arange(300.0), (10**9, 300))
+        rowscale.gram(X[:9], None, X[:9])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            rowscale.gram(X, {options})
+        except KeyboardInterrupt:
+            print(rowscale.gram(np.ones((10**6, 2))).XtX[0, 1])
+    """
+    assert run_script(script) == "1000000.0"
+
+
+@pytest.mark.parametrize("kind", [np.array, sp.csr_array])
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_dask_takes_columns_of_weights(kind, is_lazy):
+    X = np.c_[sparse((90, 3), density=0.5).toarray(), 1.7e9 + np.arange(90)]
+    y, W = values(90, seed=2), replicates(90, 5)
+    X[4], W[4], W[:40, 1], W[:, 2], W[3:, 3] = np.nan, 0, 0, 0, 0
+    lazy = da.from_array(X, ((30, 0, 2, 58), 3)).map_blocks(kind, meta=kind(np.ones((0, 0))))
+    given = da.from_array(W, (20, 2)) if is_lazy else pd.DataFrame(W)
+    with nothing_computed():
+        assert lstsq(lazy, y, given).coef.shape == (5, 4)
+    assert_each_fit((lazy, y, given), (X, y, W), fetch=lambda result: dask.compute(result)[0])
+    W[70, 4] = -1
+    with pytest.raises(ValueError, match=r"-1\.0 in row 70, column 4"):
+        lstsq(lazy, y, da.from_array(W, 20) if is_lazy else W).coef.compute()
