@@ -21,14 +21,15 @@ class Case:
     mode: str = "in place"  # or "copy", or "out"
     n_threads: int | None = None
     n_targets: int = 1
-    weights: str = "float64"  # or "float32", "none" or "bootstrap" (37% zeros)
+    weights: str = "float64"  # or "float32", "none", "bootstrap" (37% zeros), and so on
+    n_fits: int | None = None  # of the tasks "replicates" and "groups"
     container: str | None = None
 
     @property
     def name(self):
         notes = [self.label, f"{_short(self.n_rows)} x {_short(self.width)}"]
         if self.task != "rescale_data":
-            notes.insert(0, self.task)
+            notes.insert(0, f"{self.n_fits:,} {self.task}," if self.n_fits else self.task)
         if self.mode != "in place" and not self.is_fit and not self.container:
             notes.append(self.mode)
         if self.n_threads:
@@ -52,7 +53,11 @@ class Case:
             return self
         if self.width > self.n_rows:
             return replace(self, width=n_values // self.n_rows)
-        return replace(self, n_rows=n_values // self.width)
+        n_rows = n_values // self.width
+        if self.n_fits:  # with as many rows a group, or as many weights as values
+            n_fits = self.n_fits * n_rows // self.n_rows if self.task == "groups" else 30
+            return replace(self, n_rows=n_rows, n_fits=max(10, n_fits))
+        return replace(self, n_rows=n_rows)
 
 
 def _short(n):
@@ -165,6 +170,28 @@ GROUPS = {
         *_sparse_fits("lstsq", "csr", [*SPARSE_FIT_SHAPES[::3], WIDE_SHAPE]),
         *_fits("compress_data", shapes=FIT_SHAPES[1:2]),
     ],
+    "Many fits": [
+        *(
+            Case(label, make, n_rows, width, options, "replicates", "copy", **more)
+            for label, make, n_rows, width, options, more in [
+                ("dense", dense, 20_000, 8, {}, {"n_fits": 1000}),
+                ("dense", dense, 100_000, 20, {}, {"n_fits": 200}),
+                ("dense", dense, 200_000, 40, {}, {"n_fits": 80}),
+                ("uint8 weights", dense, 100_000, 20, {}, {"n_fits": 200, "weights": "u1"}),
+                ("CSR of 100 columns,", sparse, 200_000, 5, {"n_columns": 100}, {"n_fits": 80}),
+            ]
+        ),
+        *(
+            Case(label, dense, n_rows, width, options, "groups", "copy", **more)
+            for label, n_rows, width, options, more in [
+                ("dense", M, 10, {}, {"n_fits": 10}),
+                ("dense", M, 10, {}, {"n_fits": 5000}),
+                ("F order", M, 10, F, {"n_fits": 5000}),
+                ("text labels", M, 10, {}, {"n_fits": 5000, "weights": "text labels"}),
+                ("dense", 2 * M, 3, {}, {"n_fits": 200_000}),
+            ]
+        ),
+    ],
     "scikit-learn": [
         *(case for task in ("LinearRegression", "Ridge") for case in _fits(task)),
         *(
@@ -197,7 +224,7 @@ GROUPS = {
         *_fits("Ridge", "pandas", F, FIT_SHAPES[1:2], container="pandas"),
         *(
             Case("dense", dense, 100_000, 20, task=task, mode="copy")
-            for task in ("GridSearchCV", "BaggingRegressor", "bootstrap")
+            for task in ("GridSearchCV", "BaggingRegressor")
         ),
     ],
     "Other containers": [

@@ -8,8 +8,6 @@ from scipy.sparse import csc_matrix, issparse
 
 import rowscale
 
-N_REPLICATES = 10
-
 
 def ours(case, X, y, weights):
     if case.task == "gram":
@@ -18,21 +16,11 @@ def ours(case, X, y, weights):
         return lambda: rowscale.lstsq(X, y, weights, fit_intercept=True)
     if case.task == "compress_data":
         return lambda: _solve(*rowscale.compress_data(X, y, weights, center=True)[:4])
-    if case.task != "bootstrap":
-        return _fit(case, X, y, weights, rowscale.sklearn.patched)
-    out = np.empty_like(X), np.empty_like(y)
-    return _bootstrap(len(y), lambda w: rowscale.center_and_rescale(X, y, w, out=out))
+    return _fit(case, X, y, weights, rowscale.sklearn.patched)
 
 
 def reference(case, X, y, weights):
-    from sklearn.linear_model._base import _preprocess_data
-
-    if case.task == "gram":
-        return None
-    if case.task != "bootstrap":
-        return _fit(case, X, y, weights, nullcontext)
-    options = {"fit_intercept": True, "check_input": False}
-    return _bootstrap(len(y), lambda w: _preprocess_data(X, y, sample_weight=w, **options))
+    return None if case.task == "gram" else _fit(case, X, y, weights, nullcontext)
 
 
 def numpy(case, X, y, weights):
@@ -55,10 +43,14 @@ def numpy(case, X, y, weights):
 def sandwich(case, X, y, weights):
     if case.task != "gram":
         return None
+    matrix = as_tabmat(X)
+    return lambda: (matrix.sandwich(weights), None)
+
+
+def as_tabmat(X):
     import tabmat
 
-    matrix = tabmat.SparseMatrix(csc_matrix(X)) if issparse(X) else tabmat.DenseMatrix(X)
-    return lambda: (matrix.sandwich(weights), None)
+    return tabmat.SparseMatrix(csc_matrix(X)) if issparse(X) else tabmat.DenseMatrix(X)
 
 
 def _solve(X, y, X_offset, y_offset):
@@ -95,14 +87,3 @@ def _fit(case, X, y, weights, context, **parameters):
 
     call.context = context  # entered outside the timed region
     return call
-
-
-def _bootstrap(n_rows, prepare):
-    draws = np.random.default_rng(0).poisson(1, (N_REPLICATES, n_rows)).astype(float)
-
-    def fit(weights):
-        X, y, X_offset, y_offset, *_ = prepare(weights)
-        coef = np.linalg.solve(X.T @ X, X.T @ y)
-        return coef, y_offset - X_offset @ coef
-
-    return lambda: tuple(map(np.array, zip(*map(fit, draws), strict=True)))

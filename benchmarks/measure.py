@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from . import containers, contenders, fits, limit
+from . import containers, contenders, fits, limit, many
 from .inputs import duplicate
 
 OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
@@ -24,6 +24,8 @@ RIVALS = {
 
 
 def contenders_for(case):
+    if case.n_fits:
+        return {OURS: many.ours, "NumPy": many.numpy, "tabmat": many.sandwiches}
     if case.is_fit:
         rivals = {REFERENCE: fits.reference, "NumPy": fits.numpy, "tabmat": fits.sandwich}
         return {OURS: fits.ours, **rivals}
@@ -38,7 +40,9 @@ class Problem:
         self.case = case
         self.X = X = case.matrix()
         n = X.shape[case.axis]
-        if case.weights == "bootstrap":
+        if case.n_fits:
+            self.vector = many.draw(case, rng)
+        elif case.weights == "bootstrap":
             self.vector = rng.poisson(1, n).astype(float)
         elif case.weights == "none":
             self.vector = np.ones(n)
@@ -47,7 +51,7 @@ class Problem:
         self.y = None
         if not case.task.startswith("scale_"):
             shape = n if case.n_targets == 1 else (n, case.n_targets)
-            self.y = rng.random(shape).astype(self.vector.dtype)
+            self.y = rng.random(shape).astype(float if case.n_fits else self.vector.dtype)
         if case.is_fit:
             self.y += X @ rng.normal(size=X.shape[1]).astype(X.dtype)
 
@@ -64,6 +68,8 @@ class Problem:
         if call is not None and name != LIMIT:
             with context_of(call):
                 result = call()
+            if self.case.n_fits:
+                result = getattr(call, "checked_part", many.some)(result[0]), None
             self._check(name, result)  # outside the patch, which must not reach the oracle
         if self.case.mode == "in place":  # or repeats would drift into denormals
             vector[:] = 1 + (vector - 1) * 1e-4
@@ -76,6 +82,8 @@ class Problem:
     @cached_property
     def _expected(self):
         """For X, its product with a random vector, which any format can give."""
+        if self.case.n_fits:
+            return many.expected(self.case, self.X, self.y, self.vector), None
         case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
         if case.is_fit:
             oracle = fits.converged if issparse(X) else fits.reference
@@ -102,7 +110,7 @@ class Problem:
             if issparse(result[0]) and self.case.task == "center_and_rescale":
                 X -= result[-1] * (result[2] @ self._probe)  # left to the solver
         rounding = 20 * float(np.finfo(np.result_type(self.X.dtype, 1.0)).eps)
-        is_solved = self.case.is_fit and self.case.task != "gram"
+        is_solved = self.case.is_fit and self.case.task != "gram" and not self.case.n_fits
         tolerance = 1e-3 if is_solved else max(1e-9, rounding)
         slacks = self._stock_errors if is_solved and issparse(self.X) else (0, 0)
         for actual, expected, slack in zip((X, y), self._expected, slacks, strict=True):

@@ -82,6 +82,8 @@ def test_unreadable_files_are_explained(tmp_path, capsys):
         "Ridge CSR 500k x 30",
         "gram dense 2M x 6",
         "lstsq dense 150k x 100",
+        "200 replicates, dense 100k x 20",
+        "5,000 groups, dense 1M x 10",
     ],
 )
 def test_a_wrong_result_is_never_timed(name, monkeypatch):
@@ -90,6 +92,8 @@ def test_a_wrong_result_is_never_timed(name, monkeypatch):
     assert problem.checked_call(measure.OURS)
 
     def unweighted(case, X, y, weights):
+        if isinstance(weights, tuple):
+            return ours(case, X, y, (None, weights[1]))
         return ours(case, X, y, np.ones_like(weights))
 
     monkeypatch.setattr(measure, "contenders_for", lambda case: {"cheat": unweighted})
