@@ -35,7 +35,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 ])
 
 foreach kernel : [
-  'check_indices', 'check_overlap', 'check_weights', 'factor_algebra', 'factor_stacks',
+  'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
+  'factor_algebra', 'factor_stacks', 'norm_lines', 'norm_terms',
   'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
   'gram_selections', 'gram_sparse', 'gram_tile', 'grid', 'labels', 'reduce_dense',
   'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',

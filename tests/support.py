@@ -24,6 +24,7 @@ INTEGERS = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", ">i4", ">u2"]
 LAYOUTS = ["C", "F", "slice", "F slice", "strided", "reversed", "unaligned", "field"]
 ARRAY_FORMATS = ["csr", "csc", "coo", "bsr", "dia"]
 FORMATS = [*ARRAY_FORMATS, "lil", "dok"]
+NORMS = ["l2", "l1", "max", "sum", "l0"]
 MODES = ["copy", "inplace", "out"]
 
 
@@ -216,6 +217,29 @@ def _assert_is_single(gram, fit, data, center, alpha):
     slack = sizes @ (abs(fit.coef - expected.coef) + 1e-13 * abs(fit.coef))
     assert_near(fit.intercept, expected.intercept, 2 * slack + 1e-13)
     assert_near(fit.rss, expected.rss, 1e-9 * single.yty)
+
+
+def exact_norms(X, norm, axis):
+    X = X.astype(np.result_type(X, np.longdouble)).reshape((*X.shape, 1)[:2])
+    terms = {"l2": abs(X) ** 2, "sum": X, "l0": X != 0}.get(norm, abs(X))
+    totals = terms.max(axis, initial=0) if norm == "max" else terms.sum(axis, np.longdouble)
+    return np.sqrt(totals) if norm == "l2" else totals
+
+
+def assert_normalized(X, norms, result, norm, axis, target, rounding=1e-14):
+    """The norms are right up to a sum's rounding, and the result to two units of theirs."""
+    size = exact_norms(X, "l1" if norm == "sum" else norm, axis)
+    assert norms.shape == size.shape
+    assert (abs(norms - exact_norms(X, norm, axis)) <= rounding * size).all()
+    if result is None:
+        return
+    factors = target / np.where(norms != 0, norms, target).astype(np.longdouble)
+    expected = X * (factors[:, None] if axis and X.ndim == 2 else factors)
+    limits = np.finfo(result.dtype if result.real.itemsize < 8 else float)
+    with np.errstate(all="ignore"):
+        tolerance = 2 * (limits.eps * abs(expected) + limits.smallest_subnormal)
+        is_near = abs(result - expected) <= tolerance
+        assert (is_near | (result == expected.astype(result.dtype))).all()
 
 
 def blank(X):

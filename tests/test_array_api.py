@@ -9,11 +9,22 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from rowscale import center_and_rescale, gram, lstsq, rescale_data, scale_columns, scale_rows
+from rowscale import (
+    center_and_rescale,
+    gram,
+    lstsq,
+    normalize,
+    norms,
+    rescale_data,
+    scale_columns,
+    scale_rows,
+)
 
 from .exact import assert_accurate
 from .support import (
+    NORMS,
     assert_each_fit,
+    assert_normalized,
     assert_same,
     assert_same_fits,
     run_script,
@@ -522,3 +533,50 @@ def test_jax_traces_columns_of_weights(jax):
     fit, expected = jax.jit(lstsq)(X, y, W), lstsq(X, y, W)
     np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-5)
     assert fit.rank.tolist() == [2, 0, 2]
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((30_001, 5), "f4"), ((7, 3), "i2"), ((0, 3), "f8"), ((4,), "f8")]
+)
+def test_norms(backend, norm, axis, shape, dtype):
+    X = values(shape, dtype)
+    X[:1] = 0
+    given = backend.put(X)
+    lengths, result = norms(given, norm, axis=axis), normalize(given, norm, axis=axis, target=3)
+    assert compat.device(lengths) == compat.device(result) == compat.device(given)
+    rounding = 1e-15 * (10 + X.size**0.5)  # the library may add the rows one by one
+    assert_normalized(X, backend.get(lengths), backend.get(result), norm, axis, 3, rounding)
+
+
+def test_norms_of_extreme_complex_and_spoilt_rows(mutable):
+    X = np.array([3, 4j]) * np.array([[1e200], [1e-200], [4e307], [0], [np.nan]])
+    given = mutable.put(X)
+    assert normalize(given, inplace=True) is given
+    expected = np.array([0.6, 0.8j]) * np.array([[1], [1], [1], [0], [np.nan]])
+    assert_allclose(mutable.get(given), expected, rtol=1e-15)
+
+
+def test_dtype(backend):
+    X, w = values((30_001, 5), "i4"), weights(30_001)
+    given = backend.put(X)
+    for dtype in np.float32, compat.array_namespace(given).float32:
+        assert_same(backend.get(scale_rows(given, w, dtype=dtype)), scaled(X, w).astype("f4"))
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1", "max", "sum"])
+@pytest.mark.parametrize("inplace", [False, True])
+def test_torch_gradients_of_normalize(torch, norm, inplace):
+    X = torch.tensor(values((4, 3)), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: normalize(x * 1, norm, inplace=inplace), [X])
+    zeros = torch.zeros(2, 2, requires_grad=True)
+    normalize(zeros, norm).sum().backward()
+    assert (zeros.grad == 1).all()
+
+
+def test_jax_traces_normalize_in_float32(jax):
+    X = np.float32([[3e30, 4e30], [3e-30, 4e-30], [0, 0]])
+    assert_allclose(jax.jit(normalize)(X), [[0.6, 0.8], [0.6, 0.8], [0, 0]], rtol=3e-7)
+    with pytest.raises(TypeError, match="dtype cannot be float64"):
+        normalize(jax.numpy.asarray(X), dtype=float)

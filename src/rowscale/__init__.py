@@ -4,6 +4,7 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING
 
 from rowscale._fitting import CompressedData, Fit, Gram, compress_data, gram, lstsq
+from rowscale._normalizing import normalize, norms
 from rowscale._scaling import (
     CenteredData,
     center_and_rescale,
@@ -23,6 +24,8 @@ __all__ = [
     "compress_data",
     "gram",
     "lstsq",
+    "normalize",
+    "norms",
     "rescale_data",
     "scale_columns",
     "scale_rows",

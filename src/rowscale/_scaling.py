@@ -30,6 +30,7 @@ def rescale_data(
     inplace: bool = False,
     *,
     out: tuple[Any, Any] | None = None,
+    dtype: Any = None,
     n_threads: int | None = None,
 ) -> tuple[Data, Targets, Any]:
     """Multiply each row of X and y by the square root of its weight.
@@ -48,14 +49,16 @@ def rescale_data(
     out : pair (X_out, y_out), optional
         Write to these. They must match the results in shape and dtype, and sparse ones
         must have the input's format and pattern.
+    dtype : float dtype, optional
+        Of the results, which are rounded to it once. A target must have it.
     n_threads : int, optional
         The most threads to use. By default all cores, if the input is large.
 
     Returns
     -------
     X, y
-        Of the class, format and layout that went in. Float and complex data keep
-        their dtype; integers and bools become float64.
+        Of the class, format and layout that went in. Without `dtype`, float and complex
+        data keep theirs, and integers and bools become float64.
     sample_weight_sqrt : 1-D array
         float32 for float32 weights, otherwise float64.
 
@@ -75,7 +78,7 @@ def rescale_data(
     >>> y
     array([2., 3.])
     """
-    writes = Writes(inplace, out)
+    writes = Writes(inplace, out, dtype)
     operands, targets, weights = _read_weighted((X, y), sample_weight, out, writes, n_threads)
     design, roots = operands[0], weights.roots()
     X_roots = design.place(roots)
@@ -94,6 +97,7 @@ def scale_rows(
     *,
     inplace: bool = False,
     out: Any = None,
+    dtype: Any = None,
     n_threads: int | None = None,
 ) -> Data:
     """Multiply each row of X by its factor.
@@ -103,7 +107,7 @@ def scale_rows(
     X : array, sparse matrix or data frame of shape (n_rows,) or (n_rows, n_columns)
     factors : array-like of shape (n_rows,) or (n_rows, 1), or scalar
         Any real numbers. No root is taken.
-    inplace, out, n_threads
+    inplace, out, dtype, n_threads
         As in `rescale_data`, but `out` is one array.
 
     Returns
@@ -115,11 +119,13 @@ def scale_rows(
     --------
     >>> import rowscale, scipy.sparse
     >>> counts = scipy.sparse.csr_array([[1, 3], [0, 2]])
-    >>> rowscale.scale_rows(counts, 1 / counts.sum(axis=1)).toarray()
-    array([[0.25, 0.75],
-           [0.  , 1.  ]])
+    >>> rowscale.scale_rows(counts, [0.25, -1], dtype="float32").toarray()
+    array([[ 0.25,  0.75],
+           [ 0.  , -2.  ]], dtype=float32)
     """
-    return _scale(X, factors, 0, inplace=inplace, out=out, n_threads=n_threads)
+    return _scale(
+        X, factors, 0, out=out, writes=Writes(inplace, out, dtype), n_threads=n_threads
+    )
 
 
 def scale_columns(
@@ -128,6 +134,7 @@ def scale_columns(
     *,
     inplace: bool = False,
     out: Any = None,
+    dtype: Any = None,
     n_threads: int | None = None,
 ) -> Data:
     """Multiply each column of X by its factor.
@@ -138,7 +145,7 @@ def scale_columns(
         A 1-D X is one column.
     factors : array-like of shape (n_columns,), a row or column of that length, or scalar
         Any real numbers. A pandas series must have a frame's column labels.
-    inplace, out, n_threads
+    inplace, out, dtype, n_threads
         As in `rescale_data`, but `out` is one array.
 
     Returns
@@ -153,18 +160,22 @@ def scale_columns(
     array([[10., -2.],
            [30., -4.]])
     """
-    return _scale(X, factors, 1, inplace=inplace, out=out, n_threads=n_threads)
+    return _scale(
+        X, factors, 1, out=out, writes=Writes(inplace, out, dtype), n_threads=n_threads
+    )
 
 
 @overload
 def center_and_rescale(
     X: SparseLike, y: Targets | Converted | SparseLike, sample_weight: Any,
-    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., n_threads: int | None = ...,
+    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., dtype: Any = ...,
+    n_threads: int | None = ...,
 ) -> CenteredData["CenteredOperator", Targets]: ...  # fmt: skip
 @overload
 def center_and_rescale(
     X: Data | Converted, y: Targets | Converted | SparseLike, sample_weight: Any,
-    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., n_threads: int | None = ...,
+    inplace: bool = ..., *, out: tuple[Any, Any] | None = ..., dtype: Any = ...,
+    n_threads: int | None = ...,
 ) -> CenteredData[Data, Targets]: ...  # fmt: skip
 def center_and_rescale(
     X: Any,
@@ -173,6 +184,7 @@ def center_and_rescale(
     inplace: bool = False,
     *,
     out: tuple[Any, Any] | None = None,
+    dtype: Any = None,
     n_threads: int | None = None,
 ) -> CenteredData[Any, Any]:
     """Subtract the weighted column means from X and y, then rescale their rows.
@@ -182,7 +194,7 @@ def center_and_rescale(
 
     Parameters
     ----------
-    X, y, sample_weight, inplace, out, n_threads
+    X, y, sample_weight, inplace, out, dtype, n_threads
         As in `rescale_data`. The weights must not sum to zero.
 
     Returns
@@ -201,11 +213,11 @@ def center_and_rescale(
     >>> print(f"{coef[0]:.4f} {data.y_offset - data.X_offset @ coef:.4f}")
     2.1429 0.6190
     """
-    writes = Writes(inplace, out)
+    writes = Writes(inplace, out, dtype)
     operands, targets, weights = _read_weighted((X, y), sample_weight, out, writes, n_threads)
     design = operands[0]
     # Solvers take an operator for X, but need the values of y.
-    response, y_target = (None, None) if y is None else operands[1].filled(targets[1])
+    response, y_target = (None, None) if y is None else operands[1].filled(targets[1], writes)
     X_offset, y_offset = design.means(weights), response and response.means(weights)
     roots = weights.roots()  # only now, since the means may need as much room
     X_roots = design.place(roots)
@@ -236,15 +248,14 @@ def _read_weighted(
 
 
 def _scale(
-    X: Any, factors: Any, axis: int, *, inplace: bool, out: Any, n_threads: int | None
+    X: Any, factors: Any, axis: int, *, out: Any, writes: Writes, n_threads: int | None
 ) -> Any:
-    writes = Writes(inplace, out)
     operands = read_rows(X, None, read_threads(n_threads))
     vector = read_vector("factors", factors, operands, axis)
     if out is not None:
         guard_from_out("factors", vector, [(X, out)], writes)
-    (design,) = operands if inplace or out is not None else deferred(operands, vector)
-    into = X if inplace else out
+    into = X if writes.inplace else out
+    (design,) = deferred(operands, vector) if into is None else operands
     result = design.transform(design.place(vector), axis, into=into, writes=writes)
     writes.commit(design.threads.most)
     return result

@@ -7,10 +7,41 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rowscale._kernels.write_queue import WriteQueue
+from rowscale._validation import result_dtype
 
 
 class Writes(WriteQueue):
     tracked: tuple[Any, ...] = ()  # tensors whose writes autograd records
+
+    def dtype_name(self, name: str, is_complex: bool) -> str:
+        """Of the `dtype` that was asked for, which may be from any library."""
+        wanted = self.dtype
+        if type(wanted).__module__.partition(".")[0] in ("torch", "array_api_strict", "polars"):
+            text = str(wanted).rpartition(".")[2].lower()
+        else:
+            try:
+                text = np.dtype(wanted).name
+            except (TypeError, ValueError):
+                text = ""
+        if not text.startswith("complex" if is_complex else ("float", "bfloat")):
+            kind = "complex" if is_complex else "float"
+            raise TypeError(f"dtype must be a {kind} dtype to hold {name}, not {wanted!r}")
+        return text
+
+    def dtype_for(self, name: str, source: np.dtype[Any], codes: str = "efdg") -> np.dtype[Any]:
+        """Of the result for NumPy values, in a container that takes floats of these codes."""
+        if self.dtype is None:
+            return result_dtype(source)
+        text = self.dtype_name(name, source.kind == "c")
+        dtypes = [
+            np.dtype(code)
+            for code in (codes.upper().lstrip("E") if source.kind == "c" else codes)
+        ]
+        for dtype in dtypes:
+            if dtype.name == text:
+                return source if source.name == text else dtype  # in its own byte order
+        names = " or ".join(dtype.name for dtype in dtypes)
+        raise TypeError(f"dtype must be {names} for a container like {name}, not {text}")
 
     def refuse(self, name: str, what: str, way_out: str = "") -> NoReturn:
         raise TypeError(
@@ -33,13 +64,18 @@ class Writes(WriteQueue):
             raise ValueError(
                 f"{label} has shape {tuple(target.shape)}, but the result has shape {shape}"
             )
+        if target.dtype != dtype and self.dtype is not None:
+            raise TypeError(
+                f"{label} has dtype {target.dtype}, but dtype= asks for {dtype}; they must be "
+                "the same, so change one, or take a copy"
+            )
         if target.dtype != dtype:
             raise TypeError(
                 f"{name} has dtype {target.dtype}, which cannot hold the result in place; "
                 "convert it to a float dtype, or use inplace=False"
                 if self.inplace
                 else f"{label} has dtype {target.dtype}, but the result has dtype {dtype}; "
-                f"make it with scale_rows({name}, 1)"
+                f"make it with scale_rows({name}, 1), or pass its dtype as dtype="
             )
         if type(target).__module__.startswith("anndata.") and _is_temporary(target):
             raise ValueError(

@@ -13,9 +13,13 @@ Each job cuts its part into tiles for `scale_tile.scale_tile`, which picks the d
 the layout, and ends in `scale_span`: the one multiplication. Only the gather of plain
 reals has a loop of its own, `gather_packed`.
 
+Normalising puts a `norm_lines` job in the queue, which measures a batch of lines and hands
+it to those loops. Lines that do not lie together are measured first, and then scaled.
+
 Reductions and checks run at once, and write nothing of the caller's:
 
     weighted column sums    reduce_dense.add_rows, reduce_sparse.accumulate
+    norms                   norm_lines, or those two; norm_terms has the arithmetic
     the centring operator   reduce_sparse.accumulate
     weights and roots       check_weights
     Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and
@@ -25,7 +29,7 @@ Reductions and checks run at once, and write nothing of the caller's:
     groups                  labels, and then gram_selections
     the small solves        factor_stacks, with factor_algebra for each fit
     steps of a sparse fit   gram_sparse.multiply_rows
-    index arrays            check_indices.scan
+    index arrays            check_indices.scan, check_duplicates
     shared memory           check_overlap
 
 `grid` describes an array to a loop, and converts the dtypes that the loops do not take.

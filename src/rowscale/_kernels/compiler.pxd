@@ -25,6 +25,12 @@ cdef extern from * nogil:
     # Only a hint: the address may lie outside any array.
     void prefetch "ROWSCALE_PREFETCH"(const void* address, Py_ssize_t bytes) noexcept
 
+cdef extern from "<fenv.h>" nogil:
+    # The flag tells, at no cost, a sum of true zeros from one of tiny squares.
+    int FE_UNDERFLOW
+    int feclearexcept(int flags)
+    int fetestexcept(int flags)
+
 cdef extern from "<assert.h>" nogil:
     # Bounds checks for raw pointers, which Cython's own do not cover.
     void expect "assert"(bint condition) noexcept

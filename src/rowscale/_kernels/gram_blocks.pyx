@@ -12,17 +12,11 @@ what is left of it after subtracting that combination of the lead columns.
 cimport cython
 cimport numpy as cnp
 
-from rowscale._kernels.compiler cimport cloned
+from rowscale._kernels.compiler cimport FE_UNDERFLOW, cloned, feclearexcept, fetestexcept
 from rowscale._kernels.grid cimport as_doubles, grid_of
 from rowscale._kernels.rowscale_pool cimport ceil_div, run
 
 import numpy as np
-
-
-cdef extern from "<fenv.h>" nogil:
-    int FE_UNDERFLOW
-    int feclearexcept(int flags)
-    int fetestexcept(int flags)
 
 cnp.import_array()
 
@@ -95,7 +89,6 @@ cdef class Reduction(Job):
         pass
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
-        # The flag tells, at no cost, a sum of true zeros from one of tiny squares.
         feclearexcept(FE_UNDERFLOW)
         self.reduce(
             part, self.sums + part * self.sums_size, self.scratch + part * self.scratch_size

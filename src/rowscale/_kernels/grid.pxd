@@ -31,6 +31,9 @@ cdef void load(
 cdef void store(
     const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width, void* reals
 ) noexcept nogil
+cdef void recast(
+    const void* reals, int size, void* out, int new_size, Py_ssize_t n
+) noexcept nogil
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
 ) noexcept nogil

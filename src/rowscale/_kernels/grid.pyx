@@ -31,8 +31,6 @@ ctypedef fused number_t:
     uint16_t
     uint32_t
     uint64_t
-    float
-    longdouble
 
 cdef union Bits:
     double value
@@ -196,7 +194,7 @@ cdef void transfer(
         swap_bytes(grid, buffer, n_lines * width)
 
 
-cdef inline void widen(const number_t* values, Py_ssize_t n, double* out) noexcept nogil:
+cdef cloned widen(const number_t* values, Py_ssize_t n, double* out) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         out[i] = <double>values[i]
@@ -250,6 +248,31 @@ cdef void store(
     transfer(grid, n_lines, width, <char*>reals, False)
 
 
+cdef cloned cast_reals(const real_t* reals, void* out, int size, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    if size == sizeof(float):
+        for i in range(n):
+            (<float*>out)[i] = <float>reals[i]
+    elif size == sizeof(double):
+        for i in range(n):
+            (<double*>out)[i] = <double>reals[i]
+    else:
+        for i in range(n):
+            (<longdouble*>out)[i] = reals[i]
+
+
+cdef void recast(
+    const void* reals, int size, void* out, int new_size, Py_ssize_t n
+) noexcept nogil:
+    """Convert packed C reals to those of another size."""
+    if size == sizeof(float):
+        cast_reals(<const float*>reals, out, new_size, n)
+    elif size == sizeof(double):
+        cast_reals(<const double*>reals, out, new_size, n)
+    else:
+        cast_reals(<const longdouble*>reals, out, new_size, n)
+
+
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
 ) noexcept nogil:
@@ -264,7 +287,7 @@ cdef const double* as_doubles(
         if line.itemsize == sizeof(double):
             return <const double*>line.data
         if line.itemsize == sizeof(float):
-            widen(<float*>line.data, n, spare)
+            recast(line.data, sizeof(float), spare, sizeof(double), n)
             return spare
     while done < n:
         count = min(n - done, <Py_ssize_t>STAGE)
@@ -272,10 +295,7 @@ cdef const double* as_doubles(
             load(&line, 1, count, spare + done)
         else:
             load(&line, 1, count, reals)
-            if line.real_size == sizeof(float):
-                widen(<float*>reals, count, spare + done)
-            else:
-                widen(<longdouble*>reals, count, spare + done)
+            recast(reals, line.real_size, spare + done, sizeof(double), count)
         advance(&line, 0, count)
         done += count
     return spare

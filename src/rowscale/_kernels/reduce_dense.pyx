@@ -1,4 +1,4 @@
-"""Weighted column means of dense arrays, in float64.
+"""Column sums of dense arrays, in float64: for weighted means, or the totals of norms.
 
 The order of the additions depends on the shape alone, so the layout and the number of
 threads do not change a bit of the result.
@@ -9,15 +9,34 @@ cimport numpy as cnp
 from libc.math cimport isfinite
 from libc.string cimport memcpy
 
-from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
+from rowscale._kernels.compiler cimport (
+    FE_UNDERFLOW,
+    cloned,
+    expect,
+    feclearexcept,
+    fetestexcept,
+    inlined,
+    prefetch,
+)
 from rowscale._kernels.grid cimport (
-    Grid,
     advance,
     as_doubles,
     grid_of,
     holds,
     magnitude,
     transpose,
+)
+from rowscale._kernels.norm_terms cimport (
+    L0,
+    L1,
+    L2,
+    MAX,
+    SUM,
+    WEIGHTED,
+    join,
+    kind_of,
+    read_line,
+    term,
 )
 from rowscale._kernels.rowscale_pool cimport Job, ceil_div, run, share
 
@@ -38,58 +57,84 @@ ctypedef fused value_t:
 
 cdef inline inlined add_rows(
     const value_t* x, Py_ssize_t down, Py_ssize_t across, const double* weights,
-    Py_ssize_t n_rows, Py_ssize_t n_columns, const double* origin, double* sums,
+    Py_ssize_t n_rows, Py_ssize_t n_columns, const double* origin, Kind kind, double* sums,
 ) noexcept nogil:
     """Eight rows at a time, so that few additions wait for the one before."""
     cdef double[8] w, p
+    cdef double value
     cdef Py_ssize_t i = 0, j
     cdef int k
     while i + 8 <= n_rows:
         for k in range(8):
-            w[k] = weights[i + k]
+            w[k] = weights[i + k] if kind == WEIGHTED else 1
         if down == 1:  # the processor loses track of runs as short as ROWS
             prefetch(x + i, ROWS * sizeof(value_t))
         for j in range(n_columns):
             for k in range(8):
-                p[k] = w[k] * (x[(i + k) * down + j * across] - (origin[j] if origin else 0))
-            sums[j] += ((p[0] + p[4]) + (p[2] + p[6])) + ((p[1] + p[5]) + (p[3] + p[7]))
+                value = x[(i + k) * down + j * across] - (origin[j] if origin else 0)
+                p[k] = w[k] * value if kind == WEIGHTED else term(kind, value)
+            for k in range(4):
+                p[k] = join(kind, p[k], p[k + 4])
+            value = join(kind, join(kind, p[0], p[2]), join(kind, p[1], p[3]))
+            sums[j] = join(kind, sums[j], value)
         i += 8
     while i < n_rows:
         for j in range(n_columns):
-            sums[j] += weights[i] * (x[i * down + j * across] - (origin[j] if origin else 0))
+            value = x[i * down + j * across] - (origin[j] if origin else 0)
+            value = weights[i] * value if kind == WEIGHTED else term(kind, value)
+            sums[j] = join(kind, sums[j], value)
         i += 1
+
+
+cdef inline inlined add_layout(
+    const value_t* x, Py_ssize_t down, Py_ssize_t across, const double* weights,
+    Py_ssize_t n_rows, Py_ssize_t n_columns, const double* origin, Kind kind, double* totals,
+) noexcept nogil:
+    cdef double[COLUMNS] sums
+    cdef double total
+    cdef bint is_shifted = False
+    cdef Py_ssize_t j
+    if down == 1:
+        for j in range(n_columns):
+            total = 0
+            if kind == WEIGHTED and origin[j]:
+                add_rows(x + j * across, 1, 0, weights, n_rows, 1, origin + j, kind, &total)
+            else:
+                add_rows(x + j * across, 1, 0, weights, n_rows, 1, NULL, kind, &total)
+            totals[j] = join(kind, totals[j], total)
+        return
+    for j in range(n_columns):
+        sums[j] = 0
+        is_shifted |= kind == WEIGHTED and origin[j] != 0
+    if across == 1 and not is_shifted:  # subtracting zeros would cost a quarter more
+        add_rows(x, down, 1, weights, n_rows, n_columns, NULL, kind, sums)
+    elif across == 1:
+        add_rows(x, down, 1, weights, n_rows, n_columns, origin, kind, sums)
+    else:
+        add_rows(x, down, across, weights, n_rows, n_columns, origin, kind, sums)
+    for j in range(n_columns):
+        totals[j] = join(kind, totals[j], sums[j])
 
 
 cdef cloned add_block(
     const value_t* x, Py_ssize_t row_stride, Py_ssize_t column_stride,
     const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    const double* origin, double* totals,
+    const double* origin, Kind kind, double* totals,
 ) noexcept nogil:
-    cdef double[COLUMNS] sums
-    cdef double column_sum
-    cdef bint is_shifted = False
-    cdef Py_ssize_t size = sizeof(value_t), j
+    cdef Py_ssize_t size = sizeof(value_t)
     cdef Py_ssize_t down = row_stride // size, across = column_stride // size
-    if down == 1:
-        for j in range(n_columns):
-            column_sum = 0
-            if origin[j]:
-                add_rows(x + j * across, 1, 0, weights, n_rows, 1, origin + j, &column_sum)
-            else:
-                add_rows(x + j * across, 1, 0, weights, n_rows, 1, NULL, &column_sum)
-            totals[j] += column_sum
-        return
-    for j in range(n_columns):
-        sums[j] = 0
-        is_shifted |= origin[j] != 0
-    if across == 1 and not is_shifted:  # subtracting zeros would cost a quarter more
-        add_rows(x, down, 1, weights, n_rows, n_columns, NULL, sums)
-    elif across == 1:
-        add_rows(x, down, 1, weights, n_rows, n_columns, origin, sums)
+    if kind == WEIGHTED:
+        add_layout(x, down, across, weights, n_rows, n_columns, origin, WEIGHTED, totals)
+    elif kind == L2:
+        add_layout(x, down, across, NULL, n_rows, n_columns, NULL, L2, totals)
+    elif kind == L1:
+        add_layout(x, down, across, NULL, n_rows, n_columns, NULL, L1, totals)
+    elif kind == SUM:
+        add_layout(x, down, across, NULL, n_rows, n_columns, NULL, SUM, totals)
+    elif kind == MAX:
+        add_layout(x, down, across, NULL, n_rows, n_columns, NULL, MAX, totals)
     else:
-        add_rows(x, down, across, weights, n_rows, n_columns, origin, sums)
-    for j in range(n_columns):
-        totals[j] += sums[j]
+        add_layout(x, down, across, NULL, n_rows, n_columns, NULL, L0, totals)
 
 
 cdef cloned multiply(
@@ -103,59 +148,120 @@ cdef cloned multiply(
 
 
 cdef void add_grid(
-    Grid grid, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    const double* origin, double* totals,
+    Grid grid, Grid mask, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    const double* by_column, Kind kind, double* totals,
 ) noexcept nogil:
+    """`by_column` is the origin of weighted sums; for norms, the scales or NULL."""
     cdef double[ROWS] spare
     cdef Py_ssize_t j
+    cdef const double* origin = by_column if kind == WEIGHTED else NULL
+    cdef bint is_plain = grid.direct and grid.kind == b"f" and not mask.data
     expect(holds(&grid, n_rows, n_columns))
-    if grid.direct and grid.itemsize == sizeof(double):
+    if is_plain and origin == by_column and grid.itemsize == sizeof(double):
         add_block(
             <double*>grid.data, grid.line_stride, grid.stride,
-            weights, n_rows, n_columns, origin, totals,
+            weights, n_rows, n_columns, origin, kind, totals,
         )
-    elif grid.direct and grid.itemsize == sizeof(float):
+    elif is_plain and origin == by_column and grid.itemsize == sizeof(float):
         add_block(
             <float*>grid.data, grid.line_stride, grid.stride,
-            weights, n_rows, n_columns, origin, totals,
+            weights, n_rows, n_columns, origin, kind, totals,
         )
     else:
         transpose(&grid)
+        transpose(&mask)
         for j in range(n_columns):
+            read_line(grid, mask, 0, n_rows, 1 if origin == by_column else by_column[j], spare)
             add_block(
-                as_doubles(&grid, 0, n_rows, spare), sizeof(double), 0,
-                weights, n_rows, 1, origin + j, totals + j,
+                <double*>spare, sizeof(double), 0, weights, n_rows, 1,
+                origin + j if origin else NULL, kind, totals + j,
             )
             advance(&grid, 1, 0)
+            if mask.data:
+                advance(&mask, 1, 0)
+
+
+cdef void add_terms(
+    Grid grid, Grid mask, Py_ssize_t n_rows, Py_ssize_t n_columns, Kind kind,
+    const double* scales, double* totals,
+) noexcept nogil:
+    """For at most ROWS rows and COLUMNS columns."""
+    expect(n_rows <= ROWS)
+    expect(n_columns <= COLUMNS)
+    add_grid(grid, mask, NULL, n_rows, n_columns, scales, kind, totals)
 
 
 @cython.final
 cdef class ColumnSums(Job):
-    cdef Grid values, weights
+    cdef Grid values, mask, weights
+    cdef Kind kind
     cdef Py_ssize_t n_rows, n_columns, n_bands, n_groups, group
     cdef double scale
-    cdef double* origin
+    cdef double* by_column
     cdef double* partials
+    cdef bint underflowed
+
+    cdef int plan(self, cnp.ndarray values, Py_ssize_t most_bands) except -1:
+        self.values = grid_of(values)
+        self.n_rows, self.n_columns = cnp.PyArray_DIM(values, 0), cnp.PyArray_DIM(values, 1)
+        self.set_cost(cnp.PyArray_NBYTES(values) + 8 * (self.n_rows + self.n_columns))
+        self.n_bands = max(1, min(
+            self.n_rows // (4 * ROWS), MAX_PARTIALS // max(1, self.n_columns), most_bands
+        ))
+        # In F order each column is a stream, and the prefetcher follows only so many.
+        if magnitude(self.values.line_stride) < magnitude(self.values.stride):
+            self.group = max(8, min(<Py_ssize_t>COLUMNS, 4 * ROWS // max(1, self.n_rows)))
+        else:
+            self.group = COLUMNS
+        self.n_groups = ceil_div(self.n_columns, self.group)
+        self.n_parts = self.n_bands * self.n_groups
+        return 0
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
         cdef double[ROWS] spare
-        cdef const double* weights
-        cdef Grid block
+        cdef Grid block, mask
         cdef Py_ssize_t band = part // self.n_groups, n
         cdef Py_ssize_t row = share(self.n_rows, band, self.n_bands)
         cdef Py_ssize_t column = part % self.n_groups * self.group
         cdef Py_ssize_t stop = share(self.n_rows, band + 1, self.n_bands)
+        if fetestexcept(FE_UNDERFLOW):
+            feclearexcept(FE_UNDERFLOW)
         while row < stop:
             n = min(stop - row, <Py_ssize_t>ROWS)
-            block = self.values
+            block, mask = self.values, self.mask
             advance(&block, row, column)
-            weights = as_doubles(&self.weights, row, n, spare)
-            multiply(weights, n, self.scale, spare)
+            if mask.data:
+                advance(&mask, row, column)
+            if self.kind == WEIGHTED:
+                multiply(as_doubles(&self.weights, row, n, spare), n, self.scale, spare)
             add_grid(
-                block, spare, n, min(self.group, self.n_columns - column),
-                self.origin + column, self.partials + band * self.n_columns + column,
+                block, mask, spare, n, min(self.group, self.n_columns - column),
+                self.by_column + column if self.by_column else NULL, self.kind,
+                self.partials + band * self.n_columns + column,
             )
             row += n
+        if fetestexcept(FE_UNDERFLOW):
+            self.underflowed = True
+
+
+def dense_totals(
+    cnp.ndarray values, mask, str name, cnp.ndarray scales, cnp.ndarray partials,
+    Py_ssize_t n_threads,
+):
+    """Rows that join to the totals of a norm of the columns, and whether any underflowed.
+
+    They are added to `partials`, if that one row is given.
+    """
+    cdef ColumnSums job = ColumnSums.__new__(ColumnSums)
+    job.plan(values, MAX_BANDS if partials is None else 1)
+    if partials is None:
+        partials = np.zeros((job.n_bands, job.n_columns))
+    if mask is not None:
+        job.mask = grid_of(mask)
+    job.kind, job.partials = kind_of(name), <double*>partials.data
+    job.by_column = NULL if scales is None else <double*>scales.data
+    run([job], n_threads)
+    return partials, job.underflowed
 
 
 def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize_t n_threads):
@@ -168,27 +274,11 @@ def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize
     cdef Py_ssize_t band, j
     if cnp.PyArray_NDIM(values) != 2 or not max(survey.witnesses) < len(weights) == len(values):
         raise ValueError("the weights do not fit the array")
-    job.scale = survey.scale
-    job.values = grid_of(values)
-    job.weights = grid_of(weights)
-    job.n_rows = cnp.PyArray_DIM(values, 0)
-    job.n_columns = cnp.PyArray_DIM(values, 1)
-    job.set_cost(cnp.PyArray_NBYTES(values) + cnp.PyArray_NBYTES(weights))
-    job.n_bands = max(1, min(
-        job.n_rows // (4 * ROWS),
-        MAX_PARTIALS // max(1, job.n_columns),
-        <Py_ssize_t>MAX_BANDS,
-    ))
-    # In F order each column is a stream, and the prefetcher follows only so many.
-    if magnitude(job.values.line_stride) < magnitude(job.values.stride):
-        job.group = 8
-    else:
-        job.group = COLUMNS
-    job.n_groups = ceil_div(job.n_columns, job.group)
-    job.n_parts = job.n_bands * job.n_groups
+    job.kind, job.scale, job.weights = WEIGHTED, survey.scale, grid_of(weights)
+    job.plan(values, MAX_BANDS)
     cdef cnp.ndarray means = np.empty(job.n_columns)
     cdef cnp.ndarray partials = np.empty((job.n_bands, job.n_columns))
-    job.origin = <double*>cnp.PyArray_DATA(means)
+    job.by_column = <double*>cnp.PyArray_DATA(means)
     job.partials = <double*>cnp.PyArray_DATA(partials)
     cdef Grid line
     cdef const double* row
@@ -197,15 +287,15 @@ def dense_column_means(cnp.ndarray values, cnp.ndarray weights, survey, Py_ssize
         advance(&line, witness, 0)
         row = as_doubles(&line, 0, job.n_columns, job.partials)
         if k == 0:
-            memcpy(job.origin, row, job.n_columns * sizeof(double))
+            memcpy(job.by_column, row, job.n_columns * sizeof(double))
         for j in range(job.n_columns):
-            if row[j] != job.origin[j] or not isfinite(row[j]):
-                job.origin[j] = 0
+            if row[j] != job.by_column[j] or not isfinite(row[j]):
+                job.by_column[j] = 0
     partials.fill(0)
     run([job], n_threads)
     for j in range(job.n_columns):
         column_sum = 0
         for band in range(job.n_bands):
             column_sum += job.partials[band * job.n_columns + j]
-        job.origin[j] += column_sum / total
+        job.by_column[j] += column_sum / total
     return means

@@ -18,6 +18,7 @@ from rowscale._kernels.scale_tile cimport (
     Scaling,
     Tile,
     factor_t,
+    is_direct,
     scale_tile,
 )
 
@@ -93,7 +94,7 @@ cdef inline inlined walk_segments(
         start += n
 
 
-cdef cloned scale_segments(
+cdef cloned choose_reach(
     const Tile* whole, Indices indptr, const factor_t* factors,
     Py_ssize_t start, Py_ssize_t stop, bint short_segments,
 ) noexcept nogil:
@@ -101,6 +102,18 @@ cdef cloned scale_segments(
         walk_segments(whole, indptr, factors, start, stop, 8)
     else:
         walk_segments(whole, indptr, factors, start, stop, 32)
+
+
+cdef void scale_segments(
+    const Tile* whole, Indices indptr, Py_ssize_t start, Py_ssize_t stop, bint is_brief
+) noexcept nogil:
+    cdef const void* factors = whole.factors
+    if whole.factor_size == sizeof(double):
+        choose_reach(whole, indptr, <double*>factors, start, stop, is_brief)
+    elif whole.factor_size == sizeof(float):
+        choose_reach(whole, indptr, <float*>factors, start, stop, is_brief)
+    else:
+        choose_reach(whole, indptr, <longdouble*>factors, start, stop, is_brief)
 
 
 @cython.final
@@ -121,17 +134,10 @@ cdef class SegmentScaling(Scaling):
         self.set_cost(self.cost + 32 * self.indptr.length)
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
-        cdef Tile* whole = &self.whole
         cdef Py_ssize_t start = share(self.n_entries, part, self.n_parts)
         cdef Py_ssize_t stop = share(self.n_entries, part + 1, self.n_parts)
-        cdef bint brief = self.n_entries < 6 * self.indptr.length
-        cdef const void* factors = whole.factors
-        if whole.factor_size == sizeof(double):
-            scale_segments(whole, self.indptr, <double*>factors, start, stop, brief)
-        elif whole.factor_size == sizeof(float):
-            scale_segments(whole, self.indptr, <float*>factors, start, stop, brief)
-        else:
-            scale_segments(whole, self.indptr, <longdouble*>factors, start, stop, brief)
+        cdef bint is_brief = self.n_entries < 6 * self.indptr.length
+        scale_segments(&self.whole, self.indptr, start, stop, is_brief)
 
 
 cdef inline inlined gather_packed(
@@ -179,7 +185,7 @@ cdef void gather(
         far = magnitude(index_at(indices, start + 64) - index_at(indices, start)) > 128
     # Multiplying as the factors arrive is 1.5 times as fast as the buffer below.
     if (
-        whole.source.direct and whole.target.direct and whole.source.kind == b"f"
+        is_direct(whole) and whole.source.kind == b"f"
         and whole.source.stride == whole.target.stride == size
     ):
         if size == sizeof(double):

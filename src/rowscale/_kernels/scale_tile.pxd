@@ -34,6 +34,13 @@ cdef class Scaling(Job):
     ) except -1
 
 
+cdef inline bint is_direct(const Tile* tile) noexcept nogil:
+    return (
+        tile.source.direct and tile.target.direct and not tile.mask.data
+        and tile.source.itemsize == tile.target.itemsize
+    )
+
+
 cdef inline void advance_tile(
     Tile* tile, Py_ssize_t lines, Py_ssize_t values
 ) noexcept nogil:

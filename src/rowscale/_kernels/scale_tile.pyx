@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.string cimport memcpy
 
 from rowscale._kernels.compiler cimport cloned, expect, inlined
-from rowscale._kernels.grid cimport STAGE, grid_of, holds, load, real_t, store
+from rowscale._kernels.grid cimport STAGE, grid_of, holds, load, real_t, recast, store
 
 import numpy as np
 
@@ -150,16 +150,27 @@ cdef inline void scale_direct(const Tile* tile) noexcept nogil:
         choose_factors(tile, <const longdouble*>tile.source.data)
 
 
+cdef inline bint is_half(const Grid* grid) noexcept nogil:
+    return grid.itemsize == 2 and grid.kind == b"f"
+
+
 cdef void scale_staged(const Tile* piece) noexcept nogil:
-    """Scale at most STAGE values by way of buffers."""
+    """Scale at most STAGE values by way of buffers, in the wider of the two precisions."""
     cdef longdouble[2 * STAGE] before, after
     cdef Tile staged = piece[0]
     cdef const Grid* mask = &piece.mask
     cdef Py_ssize_t i, j, k, n_lines = piece.n_lines, width = piece.width
-    cdef int size = piece.source.real_size * (2 if piece.source.kind == b"c" else 1)
-    cdef bint store_directly = piece.target.direct and not mask.data
-    load(&piece.source, n_lines, width, before)
-    staged.source.data = <char*>before
+    cdef int parts = 2 if piece.source.kind == b"c" else 1
+    cdef int real_size = max(piece.source.real_size, piece.target.real_size)
+    cdef int size = real_size * parts
+    cdef bint is_narrowed = piece.target.real_size < real_size
+    cdef bint store_directly = piece.target.direct and not mask.data and not is_narrowed
+    if piece.source.real_size < real_size:
+        load(&piece.source, n_lines, width, after)
+        recast(after, piece.source.real_size, before, real_size, n_lines * width * parts)
+    else:
+        load(&piece.source, n_lines, width, before)
+    staged.source.data, staged.source.real_size = <char*>before, real_size
     staged.source.stride = size
     staged.source.line_stride = size * width
     if not store_directly:
@@ -168,7 +179,7 @@ cdef void scale_staged(const Tile* piece) noexcept nogil:
     scale_direct(&staged)
     if store_directly:
         return
-    if piece.target.itemsize == 2 and piece.factor_size == sizeof(float):
+    if piece.factor_size == sizeof(float) and is_half(&piece.source) and is_half(&piece.target):
         for k in range(n_lines * width):  # NumPy rounds to float32 on the way
             (<double*>after)[k] = <float>(<double*>after)[k]
     for i in range(n_lines if mask.data else 0):
@@ -176,7 +187,9 @@ cdef void scale_staged(const Tile* piece) noexcept nogil:
             if mask.data[i * mask.line_stride + j * mask.stride]:
                 k = (i * width + j) * size
                 memcpy(<char*>after + k, <char*>before + k, size)
-    store(&piece.target, n_lines, width, after)
+    if is_narrowed:
+        recast(after, real_size, before, piece.target.real_size, n_lines * width * parts)
+    store(&piece.target, n_lines, width, &before[0] if is_narrowed else &after[0])
 
 
 cdef void scale_tile(const Tile* tile) noexcept nogil:
@@ -184,7 +197,7 @@ cdef void scale_tile(const Tile* tile) noexcept nogil:
     cdef Py_ssize_t line = 0, start
     expect(holds(&tile.source, tile.n_lines, tile.width))
     expect(holds(&tile.target, tile.n_lines, tile.width))
-    if tile.source.direct and tile.target.direct and not tile.mask.data:
+    if is_direct(tile):
         scale_direct(tile)
         return
     while line < tile.n_lines and tile.width:

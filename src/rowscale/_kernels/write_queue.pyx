@@ -14,15 +14,16 @@ cnp.import_array()
 
 cdef class WriteQueue:
     cdef readonly bint inplace
+    cdef readonly object dtype  # that was asked for, or None
     cdef public list steps  # writes by other libraries
     cdef public list jobs  # writes by our kernels, which follow them
     cdef public list read  # the caller's memory that must not change, as (name, array)
     cdef list written  # and that which will
 
-    def __init__(self, inplace=False, out=None):
+    def __init__(self, inplace=False, out=None, dtype=None):
         if inplace and out is not None:
             raise ValueError("out cannot be combined with inplace=True; pass only one")
-        self.inplace = inplace
+        self.inplace, self.dtype = inplace, dtype
         self.steps, self.jobs, self.read, self.written = [], [], [], []
 
     cpdef str target_name(self, str name):

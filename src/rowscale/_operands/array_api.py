@@ -9,9 +9,11 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from rowscale._norms import Norm
 from rowscale._operands import devices
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
+from rowscale._operands.device_norms import scaled_norms
 from rowscale._threads import Threads
 from rowscale._validation import Array, check_real, result_dtype
 from rowscale._weights import (
@@ -40,26 +42,72 @@ class DeviceArray(Operand):
 
     @cached_property
     def dtype(self) -> Any:
-        """Of the result."""
+        """Of the result, by default."""
         is_float = self.xp.isdtype(self.value.dtype, ("real floating", "complex floating"))
         return self.value.dtype if is_float else self.widest
 
     def transform(
         self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
-        xp, value, dtype = self.xp, self.value, self.dtype
-        wide = xp.result_type(dtype, factors.dtype) if offsets is None else offsets.dtype
+        return self._multiply(factors, axis, offsets=offsets, into=into, writes=writes)
+
+    def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
+        with devices.computing_on(self.value):
+            norms, scales = scaled_norms(self, norm)
+            ones = self.xp.ones_like(norms)
+            is_zero = norms == 0
+            factors = self.xp.where(
+                is_zero, ones, norm.target / self.xp.where(is_zero, ones, norms)
+            )
+        return self._multiply(factors, 1 - norm.axis, scales=scales, into=into, writes=writes)
+
+    def measure(self, norm: Norm) -> Any:
+        with devices.computing_on(self.value):
+            norms, scales = scaled_norms(self, norm)
+            return norms if scales is None else norms / scales
+
+    def norms(self, norm: Norm) -> Any:
+        return self.measure(norm)
+
+    def _dtype_for(self, writes: Writes) -> Any:
+        if writes.dtype is None:
+            return self.dtype
+        name = writes.dtype_name(self.name, self.xp.isdtype(self.dtype, "complex floating"))
+        if name in ("float64", "complex128") and self.widest != self.xp.float64:
+            raise TypeError(f"dtype cannot be {name}, since the device of {self.name} has none")
+        if not hasattr(self.xp, name):
+            raise TypeError(
+                f"dtype cannot be {name}, since the library of {self.name} has none"
+            )
+        return getattr(self.xp, name)
+
+    def _multiply(
+        self,
+        factors: Any,
+        axis: int,
+        *,
+        offsets: Any = None,
+        scales: Any = None,
+        into: Any,
+        writes: Writes,
+    ) -> Any:
+        """`scales` are more factors, which come first."""
+        xp, value, dtype = self.xp, self.value, self._dtype_for(writes)
+        wide = xp.result_type(self.dtype, factors.dtype) if offsets is None else offsets.dtype
+        if dtype != self.dtype:
+            wide = xp.result_type(wide, self.widest)
         is_tracked = devices.needs_gradient(value, factors)
         if axis == 0 and value.ndim == 2:
-            factors = factors[:, None]
+            factors, scales = factors[:, None], scales if scales is None else scales[:, None]
 
         def rows(part: slice) -> Any:
             # Autograd keeps what it multiplies, so that must not be written over.
             x = xp.astype(_take(value, part), wide, copy=is_tracked and into is not None)
             x = x if offsets is None else x - offsets
+            x = x if scales is None else x * (scales if axis else _take(scales, part))
             return xp.astype(x * (factors if axis else _take(factors, part)), dtype, copy=False)
 
-        is_one_step = offsets is None and wide == value.dtype
+        is_one_step = offsets is None and scales is None and wide == value.dtype == dtype
         parts = self.parts(factors)
         with devices.computing_on(value):
             if into is not None:
@@ -156,7 +204,9 @@ class DeviceArray(Operand):
         if not compat.is_writeable_array(value):
             writes.refuse(name, "an immutable array")
         kind = sys.modules["torch"].Tensor if compat.is_torch_array(value) else type(value)
-        writes.check_target(name, target, kind=kind, shape=self.shape, dtype=self.dtype)
+        writes.check_target(
+            name, target, kind=kind, shape=self.shape, dtype=self._dtype_for(writes)
+        )
         devices.check_dense(writes.target_name(name), target)
         if compat.device(target) != compat.device(value):
             raise ValueError(f"out for {name} is not on the same device as {name}")

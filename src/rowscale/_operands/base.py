@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from rowscale._norms import Norm, as_doubles
 from rowscale._threads import Threads
 from rowscale._validation import Array
 from rowscale._weights import HostVector, Vector
@@ -47,6 +48,17 @@ class Operand(ABC):
         """The weighted column means; that of a constant column is exact."""
 
     @abstractmethod
+    def measure(self, norm: Norm) -> Any:
+        """The norms or the factors, as `place` would give them; maybe in long doubles."""
+
+    def norms(self, norm: Norm) -> Any:
+        return as_doubles(self.measure(norm))
+
+    def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
+        """As `transform`. An operand may fuse the two steps, where that pays."""
+        return self.transform(self.measure(norm), 1 - norm.axis, into=into, writes=writes)
+
+    @abstractmethod
     def as_vector(self, beside: Sequence["Operand"]) -> Vector:
         """The value as weights or factors, of any shape, for the operands `beside` it."""
 
@@ -69,7 +81,7 @@ class Operand(ABC):
         """The vector's values, where this operand computes."""
         return vector.packed()
 
-    def filled(self, into: Any) -> tuple["Operand", Any]:
+    def filled(self, into: Any, writes: Writes) -> tuple["Operand", Any]:
         """An operand and its target, such that centring gives an array, not an operator."""
         return self, into
 

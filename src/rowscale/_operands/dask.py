@@ -3,17 +3,30 @@
 from collections.abc import Sequence
 from functools import partial
 from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
+from rowscale._norms import Norm, as_doubles, merged
 from rowscale._operands import Dense, Operand, find_operand, read_operand
 from rowscale._operands.dense import column_means
 from rowscale._threads import Threads, read_threads
-from rowscale._validation import Array, check_numeric, check_real, is_foreign, result_dtype
+from rowscale._validation import Array, check_numeric, check_real, is_foreign
 from rowscale._weights import HostVector, UniformVector, Vector
 from rowscale._writes import Writes
+
+
+class _Call(NamedTuple):
+    """What a chunk's task must know of the call."""
+
+    name: str
+    n_threads: int | None
+    dtype: Any
+
+    def read(self, chunk: Any) -> tuple[Operand, Writes]:
+        threads = read_threads(self.n_threads)
+        return read_operand(self.name, chunk, threads), Writes(dtype=self.dtype)
 
 
 class DaskArray(Operand):
@@ -33,14 +46,10 @@ class DaskArray(Operand):
     def transform(
         self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
-        if into is not None:  # a persisted chunk would be scaled again at each compute()
-            writes.refuse(self.name, "a Dask array")
-        value, axes = self.value, self.axes
-        meta = da.utils.meta_from_array(value, dtype=result_dtype(value.dtype))
-        read_operand(f"a chunk of {self.name}", meta, self.threads)
+        value, axes, meta = self.value, self.axes, self._result_meta(into, writes)
         is_lone = axis == value.ndim  # the one factor of a 1-D array's one column
         return da.blockwise(
-            partial(_transform_chunk, self.name, axis, self.threads.requested),
+            partial(_transform_chunk, self._call(writes), axis),
             *(axes, value, axes),
             *(factors.rechunk(1 if is_lone else (value.chunks[axis],)), (axes + "k")[axis]),
             *(offsets, None if offsets is None else axes[1:]),
@@ -48,6 +57,53 @@ class DaskArray(Operand):
             align_arrays=False,
             meta=meta,
         )
+
+    def measure(self, norm: Norm) -> Any:
+        self._check_chunks(norm)
+        parts = da.blockwise(
+            partial(_measure_chunk, self._call(Writes()), norm._replace(target=None)),
+            *("ij", self.value, self.axes),
+            new_axes={"j": 1} if len(self.shape) == 1 else None,
+            adjust_chunks={"ij"[norm.axis]: 1},
+            meta=np.empty((0, 0)),
+        )
+        return da.blockwise(
+            partial(merged, norm),
+            *("ij"[1 - norm.axis], parts, "ij"),
+            concatenate=True,
+            meta=np.empty(0),
+        )
+
+    def norms(self, norm: Norm) -> Any:
+        return self.measure(norm).map_blocks(as_doubles, meta=np.empty(0))
+
+    def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
+        if (*self.value.numblocks, 1)[norm.axis] > 1:
+            return super().normalize(norm, into=into, writes=writes)
+        self._check_chunks(norm)
+        return da.blockwise(
+            partial(_normalize_chunk, self._call(writes), norm),
+            *(self.axes, self.value, self.axes),
+            meta=self._result_meta(into, writes),
+        )
+
+    def _check_chunks(self, norm: Norm) -> None:
+        self._result_meta(None, Writes())
+        norm.check_dtype(self.name, self.value.dtype, self.value.dtype.kind == "c")
+
+    def _call(self, writes: Writes) -> "_Call":
+        dtype = None if writes.dtype is None else writes.dtype_for(self.name, self.value.dtype)
+        return _Call(self.name, self.threads.requested, dtype)
+
+    def _result_meta(self, into: Any, writes: Writes) -> Any:
+        if into is not None:  # a persisted chunk would be scaled again at each compute()
+            writes.refuse(self.name, "a Dask array")
+        meta = da.utils.meta_from_array(self.value)
+        is_dense = isinstance(
+            read_operand(f"a chunk of {self.name}", meta, self.threads), Dense
+        )
+        dtype = writes.dtype_for(self.name, self.value.dtype, "efdg" if is_dense else "fdg")
+        return da.utils.meta_from_array(self.value, dtype=dtype)
 
     def means(self, weights: Vector) -> Any:
         value, axes = self.value, self.axes
@@ -134,16 +190,24 @@ def _root_chunk(n_threads: int | None, weights: Array, start: Array) -> Array:
     return weights_chunk(weights, start, read_threads(n_threads)).roots().values
 
 
-def _transform_chunk(
-    name: str, axis: int, n_threads: int | None, chunk: Any, factors: Array, offsets: Any
-) -> Any:
-    threads, writes = read_threads(n_threads), Writes()
-    source = read_operand(name, chunk, threads)
+def _transform_chunk(call: _Call, axis: int, chunk: Any, factors: Array, offsets: Any) -> Any:
+    source, writes = call.read(chunk)
     check_length(source, axis, factors)
-    placed = source.place(HostVector(factors, threads))
+    placed = source.place(HostVector(factors, source.threads))
     result = source.transform(placed, axis, offsets=offsets, into=None, writes=writes)
-    writes.commit(threads.most)
+    writes.commit(source.threads.most)
     return result
+
+
+def _normalize_chunk(call: _Call, norm: Norm, chunk: Any) -> Any:
+    source, writes = call.read(chunk)
+    result = source.normalize(norm, into=None, writes=writes)
+    writes.commit(source.threads.most)
+    return result
+
+
+def _measure_chunk(call: _Call, norm: Norm, chunk: Any) -> Array:
+    return np.expand_dims(call.read(chunk)[0].measure(norm), norm.axis)
 
 
 def _summarise_chunk(

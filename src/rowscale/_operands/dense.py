@@ -1,14 +1,17 @@
 """NumPy arrays, their subclasses, and lists."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rowscale._kernels.grid import is_plain
-from rowscale._kernels.reduce_dense import dense_column_means
-from rowscale._kernels.rowscale_pool import Job
+from rowscale._kernels.norm_lines import DenseNorms
+from rowscale._kernels.reduce_dense import dense_column_means, dense_totals
+from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._threads import Threads
 from rowscale._validation import (
@@ -17,7 +20,6 @@ from rowscale._validation import (
     check_real,
     refuse_missing,
     refuse_value,
-    result_dtype,
 )
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
@@ -40,12 +42,8 @@ class Dense(Operand):
         self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
         value = self.value
-        if into is None:
-            into = target = self._empty_result()
-        else:
-            target = value if into is value and self.is_plain else self.checked(into, writes)
-            writes.claim(self.name, value, target)
-            factors = writes.preserved(factors)
+        into, target = self._claim(into, writes)
+        factors = writes.preserved(factors)
         if offsets is None:
             writes.jobs.append(DenseScaling(value, target, factors, axis, None, self.mask))
         else:
@@ -60,6 +58,40 @@ class Dense(Operand):
             )
         means = column_means(np.asarray(self.value), weights.for_means())
         return means[0] if len(self.shape) == 1 else means
+
+    def measure(self, norm: Norm) -> Array:
+        if job := self._line_job(norm, None):
+            run([job], self.threads.most)
+            if not job.has_overflowed:
+                return job.norms
+        return measured(norm, partial(self.totals, norm), self.threads.most)
+
+    def totals(self, norm: Norm, scales: Array | None, partials: Array | None = None) -> Totals:
+        values, mask = (x if x is None else _lines(x, norm).T for x in (self.value, self.mask))
+        assert values is not None
+        norm.check_dtype(self.name, values.dtype, values.dtype.kind == "c")
+        return dense_totals(values, mask, norm.name, scales, partials, self.threads.most)
+
+    def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
+        into, target = self._claim(into, writes)
+        writes.jobs.append(
+            self._line_job(norm, target)
+            or DenseScaling(
+                self.value, target, self.measure(norm), 1 - norm.axis, None, self.mask
+            )
+        )
+        return into
+
+    def _line_job(self, norm: Norm, target: Array | None) -> DenseNorms | None:
+        """None if the lines are too long to stay in the cache, or to share out."""
+        norm.check_dtype(self.name, self.value.dtype, self.value.dtype.kind == "c")
+        lines = _lines(self.value, norm)
+        (n_lines, length), (down, across) = lines.shape, lines.strides
+        is_interleaved = min(n_lines, length) > 1 and abs(down) < abs(across)
+        if length > (128 if is_interleaved else 1 << 17):
+            return None
+        target, mask = (x if x is None else _lines(x, norm) for x in (target, self.mask))
+        return DenseNorms(lines, target, mask, norm, is_interleaved)
 
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
         check_real(self.name, self.value.dtype, self.value.dtype.kind != "c")
@@ -79,16 +111,24 @@ class Dense(Operand):
                 refuse_value(self.name, "a masked value", position, mask[row].argmax())
         return [np.asarray(self.value).reshape(shape)]
 
-    def _empty_result(self) -> Array:
-        value = self.value
-        if self.is_plain:
-            return np.empty_like(value)
+    def _claim(self, into: Any, writes: Writes) -> tuple[Any, Array]:
+        """The result, and the array that its values go to."""
+        value, is_plain = self.value, self.is_plain and writes.dtype is None
+        if into is None:
+            into = np.empty_like(value) if is_plain else self._empty_result(writes)
+            return into, into
+        target = value if into is value and is_plain else self.checked(into, writes)
+        writes.claim(self.name, value, target)
+        return into, target
+
+    def _empty_result(self, writes: Writes) -> Array:
+        value, dtype = self.value, writes.dtype_for(self.name, self.value.dtype)
         # A subclass that stands for part of something else copies to a plain array.
         keeps_class = type(value[(slice(1),) * value.ndim].copy()) is type(value)
-        return np.empty_like(value, result_dtype(value.dtype), subok=keeps_class)
+        return np.empty_like(value, dtype, subok=keeps_class)
 
     def checked(self, into: Any, writes: Writes) -> Array:
-        target, dtype = unwrapped(into), result_dtype(self.value.dtype)
+        target, dtype = unwrapped(into), writes.dtype_for(self.name, self.value.dtype)
         writes.check_target(self.name, target, kind=np.ndarray, shape=self.shape, dtype=dtype)
         if target is not self.value and not _are_equal(self.mask, _mask_of(target)):
             raise ValueError(f"out for {self.name} must have the same mask as {self.name}")
@@ -112,6 +152,12 @@ def reals(array: Array) -> tuple[Array, ...]:
 
 def from_reals(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.stack(parts, axis=1).view(np.complex128)[:, 0]
+
+
+def _lines(array: Array, norm: Norm) -> Array:
+    """A 2-D view with a row for each norm."""
+    rows = np.asarray(array) if array.ndim == 2 else np.asarray(array)[:, None]
+    return rows if norm.axis else rows.T
 
 
 def _mask_of(value: Array) -> Array | None:

@@ -2,16 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from rowscale._kernels.reduce_sparse import sparse_totals
 from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
+from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.base import Operand
-from rowscale._operands.dense import centering_jobs, column_means
-from rowscale._validation import Array, check_real, result_dtype
+from rowscale._operands.dense import Dense, centering_jobs, column_means
+from rowscale._validation import Array, check_real
 from rowscale._weights import HostColumns, HostVector, Vector
 from rowscale._writes import Writes
 
@@ -23,6 +25,7 @@ class Group(NamedTuple):
     arrays: list[Array]  # 2-D, side by side; missing values are NaN
     # The library's own storage, from the result and the factors or means that made it.
     rebuild: Callable[[Array, Array], Any] = lambda result, _: result
+    missing: Array | None = None  # for a single column
 
     def pieces(self) -> Iterator[tuple[slice, Array]]:
         start = 0
@@ -38,7 +41,7 @@ class Frame(Operand):
         """The columns that are not `skipped`."""
 
     @abstractmethod
-    def scale_apart(self, factors: Array, axis: int) -> dict[int, Any]:
+    def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
         """The scaled columns, by position, that are better not scaled as NumPy arrays."""
 
     @abstractmethod
@@ -55,12 +58,12 @@ class Frame(Operand):
         if into is not None:  # a buffer may be shared with other frames, copy-on-write
             what = f"a {type(self.value).__name__} object"
             writes.refuse(self.name, what, ", or pass a NumPy array")
-        apart = self.scale_apart(factors, axis) if offsets is None else {}
+        apart = self.scale_apart(factors, axis, writes) if offsets is None else {}
         groups = self.read_groups(list(apart)) if apart else self.groups
         jobs: list[Job] = []
         outcomes: list[tuple[Group, Array, Array]] = []
         for group in groups:
-            result = _empty_result(group)
+            result = _empty_result(group, self.dtype_for(group.arrays[0].dtype, writes))
             by_column = factors if offsets is None else np.atleast_1d(offsets)
             own = by_column[group.positions] if axis or offsets is not None else factors
             for span, array in group.pieces():
@@ -74,6 +77,45 @@ class Frame(Operand):
         run(jobs, self.threads.most)  # now, since rebuilding reads the values
         parts = [(group.positions, group.rebuild(x, own)) for group, x, own in outcomes]
         return self.assemble(parts + [([k], column) for k, column in apart.items()])
+
+    def dtype_for(self, source: np.dtype[Any], writes: Writes) -> np.dtype[Any]:
+        return writes.dtype_for(self.name, source, "fd")
+
+    def sparse_columns(self) -> dict[int, tuple[Array, Array]]:
+        """By position, the values that are stored and not missing, and their rows."""
+        return {}
+
+    def measure(self, norm: Norm) -> Array:
+        sparse, parts = self.sparse_columns(), []
+        for group in self.read_groups(list(sparse)) if sparse else self.groups:
+            for span, array in group.pieces():
+                part = Dense(self.name, array, self.threads)
+                part.mask = None if group.missing is None else group.missing[:, None]
+                parts.append((group.positions[span], part))
+        if len(parts) == 1 and not sparse:
+            return parts[0][1].measure(norm)
+        if norm.axis:
+            totals = partial(self._row_totals, norm, [x for _, x in parts], sparse)
+            return measured(norm, totals, self.threads.most)
+        parts += [([k], Dense(self.name, x, self.threads)) for k, (x, _) in sparse.items()]
+        order = np.argsort([k for positions, _ in parts for k in positions])
+        return np.concatenate([np.empty(0), *(x.measure(norm) for _, x in parts)])[order]
+
+    def _row_totals(
+        self,
+        norm: Norm,
+        parts: list[Dense],
+        sparse: dict[int, tuple[Array, Array]],
+        scales: Array | None,
+    ) -> Totals:
+        partials = np.zeros((1, self.shape[0]))
+        totals: list[Any] = [part.totals(norm, scales, partials) for part in parts]
+        for values, rows in sparse.values():
+            norm.check_dtype(self.name, values.dtype, values.dtype.kind == "c")
+            totals.append(
+                sparse_totals(values, rows, self.shape[0], norm.name, scales, partials, 1)
+            )
+        return partials, any(underflowed for _, underflowed in totals)
 
     def means(self, weights: Vector) -> Any:
         host = weights.for_means()
@@ -110,7 +152,7 @@ class Frame(Operand):
         )
 
 
-def _empty_result(group: Group) -> Array:
+def _empty_result(group: Group, dtype: np.dtype[Any]) -> Array:
     first = group.arrays[0]
     shape, order = (len(first), len(group.positions)), "K" if len(group.arrays) == 1 else "F"
-    return np.empty_like(first, result_dtype(first.dtype), order, shape=shape)  # type: ignore[call-overload]
+    return np.empty_like(first, dtype, order, shape=shape)  # type: ignore[call-overload]

@@ -14,8 +14,9 @@ from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
 from rowscale._operands.frame import Frame, Group
 from rowscale._threads import Threads
-from rowscale._validation import Array, as_numbers, refuse_missing, result_dtype
+from rowscale._validation import Array, as_numbers, refuse_missing
 from rowscale._weights import HostVector, Vector
+from rowscale._writes import Writes
 
 _SHORT = 2048  # rows; copying a shorter column costs less than pandas' view of it
 _FRAGMENTED = 100  # blocks, from which pandas warns when a column is added
@@ -76,19 +77,30 @@ class PandasFrame(Frame):
             )
         floats = np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
         values = column.array.to_numpy(floats, na_value=np.nan)
-        rebuild = partial(_nullable, missing=np.asarray(column.array.isna()), is_arrow=is_arrow)
-        return Group([position], [values[:, None]], rebuild)
+        missing = np.asarray(column.array.isna())
+        rebuild = partial(_nullable, missing=missing, is_arrow=is_arrow)
+        return Group([position], [values[:, None]], rebuild, missing if missing.any() else None)
 
-    def scale_apart(self, factors: Array, axis: int) -> dict[int, Any]:
-        return {
-            k: self._scale_sparse(
-                self._column(k), factors[k : k + 1] if axis else factors, axis
-            )
-            for k, dtype in enumerate(self._dtypes)
-            if isinstance(dtype, pd.SparseDtype)
-        }
+    @cached_property
+    def _sparse(self) -> list[int]:
+        return [k for k, dtype in enumerate(self._dtypes) if isinstance(dtype, pd.SparseDtype)]
 
-    def _scale_sparse(self, column: Any, factors: Array, axis: int) -> Any:
+    def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
+        results = {}
+        for k in self._sparse:
+            array, fill = self._read_sparse(k)
+            dtype = self.dtype_for(array.dtype.subtype, writes)
+            results[k] = result = array.astype(pd.SparseDtype(dtype, fill)).copy()
+            own = factors[k : k + 1] if axis else factors[array.sp_index.to_int_index().indices]
+            run([DenseScaling(array.sp_values, result.sp_values, own, axis)], self.threads.most)
+        return results
+
+    def sparse_columns(self) -> dict[int, tuple[Array, Array]]:
+        arrays = {k: self._read_sparse(k)[0] for k in self._sparse}
+        return {k: (x.sp_values, x.sp_index.to_int_index().indices) for k, x in arrays.items()}
+
+    def _read_sparse(self, position: int) -> tuple[Any, float]:
+        column = self._column(position)
         dtype = column.dtype
         if dtype.kind not in "fciub":
             self.refuse_column(column.name, dtype)
@@ -98,11 +110,7 @@ class PandasFrame(Frame):
                 f"column {column.name!r} of {self.name} is sparse with fill value {fill}, so "
                 "scaling would fill it; make it dense, or use a fill value of 0 or NaN"
             )
-        result = column.array.astype(pd.SparseDtype(result_dtype(dtype.subtype), float(fill)))
-        result = result.copy()
-        own = factors if axis else factors[result.sp_index.to_int_index().indices]
-        run([DenseScaling(result.sp_values, result.sp_values, own, axis)], self.threads.most)
-        return result
+        return column.array, float(fill)
 
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
         value = self.value
@@ -135,7 +143,7 @@ class PandasFrame(Frame):
         return self._with_sparse(lambda column: np.asarray(column)[:, None])
 
     def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
-        if not any(isinstance(dtype, pd.SparseDtype) for dtype in self._dtypes):
+        if not self._sparse:
             return self.dense_columns(weights)
         from scipy.sparse import coo_array, hstack
 
@@ -146,9 +154,7 @@ class PandasFrame(Frame):
         return Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
 
     def _with_sparse(self, convert: Callable[[Any], Any]) -> list[Any]:
-        sparse = [
-            k for k, dtype in enumerate(self._dtypes) if isinstance(dtype, pd.SparseDtype)
-        ]
+        sparse = self._sparse
         for k in sparse:
             if self._dtypes[k].kind not in "fiub":
                 self.refuse_column(self._column(k).name, self._dtypes[k])

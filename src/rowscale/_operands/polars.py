@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rowscale._operands.base import Operand
@@ -12,6 +13,7 @@ from rowscale._operands.frame import Frame, Group
 from rowscale._threads import Threads
 from rowscale._validation import Array, refuse_missing
 from rowscale._weights import Vector
+from rowscale._writes import Writes
 
 
 class PolarsFrame(Frame):
@@ -36,23 +38,31 @@ class PolarsFrame(Frame):
         return column
 
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
-        return [
-            Group([k], [self._series[k].to_numpy()[:, None]], lambda x, _: pl.Series(x[:, 0]))
-            for k in sorted(set(range(len(self._series))).difference(skipped))
-        ]
+        groups = []
+        for k in sorted(set(range(len(self._series))).difference(skipped)):
+            column = self._series[k]
+            missing = column.is_null().to_numpy() if column.has_nulls() else None
+            groups.append(Group([k], [column.to_numpy()[:, None]], _as_series, missing))
+        return groups
 
-    def scale_apart(self, factors: Array, axis: int) -> dict[int, Any]:
+    def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
         """The same bits from polars, which lends out no buffer that has nulls.
 
         Filling them for our kernels and putting them back takes ten times as long.
         """
-        if factors.itemsize > 8:  # polars has no long double
-            factors = factors.astype(float)
-        return {
-            k: (column * pl.Series(factors[k : k + 1] if axis else factors)).cast(column.dtype)
-            for k, column in enumerate(self._series)
-            if column.has_nulls()
-        }
+        results = {}
+        for k, column in enumerate(self._series):
+            if not column.has_nulls():
+                continue
+            own, dtype = factors[k : k + 1] if axis else factors, column.dtype
+            if writes.dtype is not None:
+                is_single = self.dtype_for(np.dtype(float), writes).itemsize == 4
+                column, dtype = column.cast(pl.Float64), pl.Float32 if is_single else pl.Float64
+            if own.itemsize > 8:  # polars has no long double, whose range two roots cover
+                root = np.sqrt(abs(own)).astype(float)
+                column, own = column * pl.Series(root), np.copysign(root, own).astype(float)
+            results[k] = (column * pl.Series(own)).cast(dtype)
+        return results
 
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
         if len(self.shape) == 1:
@@ -71,3 +81,7 @@ class PolarsFrame(Frame):
         # Every polars column has a name, even if it only counts: column_0, column_1.
         is_labelled = expected is not None and not set(self.columns).isdisjoint(expected)
         return self.columns if is_labelled else None
+
+
+def _as_series(result: Array, _: Array) -> Any:
+    return pl.Series(result[:, 0])

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from rowscale._kernels.check_overlap import is_mapped
-from rowscale._kernels.rowscale_pool import Job
+from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._kernels.scale_sparse import (
     BlockScaling,
@@ -17,8 +17,10 @@ from rowscale._kernels.scale_sparse import (
     GatherScaling,
     SegmentScaling,
 )
+from rowscale._norms import Norm
 from rowscale._operands.base import Compressed, Operand, unwrapped
 from rowscale._operands.dense import Dense
+from rowscale._operands.sparse_norms import SparseNorms
 from rowscale._operands.sparse_structure import Structure
 from rowscale._operands.sparse_sums import column_means
 from rowscale._threads import Threads
@@ -46,23 +48,14 @@ class Sparse(Operand):
         self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
         source = self.read_structure()
-        dtype = result_dtype(source.data.dtype)
-        if into is None:
-            into = source.empty_like(dtype)
-            data = into.data
-        else:
-            data = self._checked(source, unwrapped(into), dtype, writes)
+        if into is not None:
             source.check_indices(axis)
-            factors = writes.preserved(factors)
+        into, data = self._claim(source, into, writes)
+        factors = writes.preserved(factors)
         job = _job(source, data, factors, axis)
-        if offsets is None and source.matrix is not self.value:
-            own = Writes()  # the conversion back needs the values
-            own.jobs.append(job)
-            own.commit(self.threads.most)
-            return type(self.value)(into)
-        writes.jobs.append(job)
         if offsets is None:
-            return into
+            return self._written(job, into, writes)
+        writes.jobs.append(job)
         # Here, so that plain scaling does not wait for scipy.sparse.linalg to load.
         from rowscale._operands.sparse_operator import CenteredOperator
 
@@ -77,6 +70,18 @@ class Sparse(Operand):
     def means(self, weights: Vector) -> Any:
         means, self.constant_columns = column_means(self.read_structure(), weights.for_means())
         return means[0] if len(self.shape) == 1 else means
+
+    def measure(self, norm: Norm) -> Array:
+        return SparseNorms(self.read_structure(), norm).measure()
+
+    def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
+        source = self.read_structure()
+        into, data = self._claim(source, into, writes)
+        norms = SparseNorms(source, norm)
+        if norms.is_by_segment:
+            return self._written(norms.job(data), into, writes)
+        # Measuring has checked the indices that the scaling follows.
+        return self._written(_job(source, data, norms.measure(), 1 - norm.axis), into, writes)
 
     def as_vector(self, beside: Sequence[Operand]) -> NoReturn:
         raise TypeError(f"{self.name} must be dense, not sparse; pass {self.name}.toarray()")
@@ -101,20 +106,24 @@ class Sparse(Operand):
         assert source.indptr is not None
         return Compressed(source.data, source.indices[1], source.indptr, source.shape[1])
 
-    def filled(self, into: Any) -> tuple[Operand, Any]:
+    def filled(self, into: Any, writes: Writes) -> tuple[Operand, Any]:
         if isinstance(unwrapped(into), _SPARSE):
-            self._refuse_builder(Writes(inplace=into is self.value))
+            self._refuse_builder(writes)
             raise TypeError(
                 f"{self.name} is sparse, and centring fills it, so the result cannot be "
                 f"written to a sparse matrix; pass {self.name}.toarray()"
             )
         source = self.read_structure()
         source.check_all_indices()
-        if into is not None:
+        dtype = result_dtype(source.data.dtype)
+        keeps_dtype = writes.dtype_for(self.name, dtype) == dtype  # or it would round twice
+        if into is not None and keeps_dtype:
             return _Filling(self.name, self.value, self.threads), into
-        values = np.empty(self.shape, result_dtype(source.data.dtype))
+        values = np.empty(self.shape, dtype)
         source.fill(values)
-        return Dense(self.name, values, self.threads), values
+        if into is not None:
+            writes.read += [(self.name, source.data), *source.named_indices()]
+        return Dense(self.name, values, self.threads), values if keeps_dtype else into
 
     @cached_property
     def _as_arrays(self) -> Any:
@@ -135,6 +144,21 @@ class Sparse(Operand):
         if self.value.format in ("lil", "dok"):
             what = f"in {self.value.format.upper()} format"
             writes.refuse(self.name, what, ", or convert it with tocsr()")
+
+    def _claim(self, source: Structure, into: Any, writes: Writes) -> tuple[Any, Array]:
+        """The result, and the array that its values go to."""
+        dtype = writes.dtype_for(self.name, source.data.dtype, "fdg")
+        if into is not None:
+            return into, self._checked(source, unwrapped(into), dtype, writes)
+        into = source.empty_like(dtype)
+        return into, into.data
+
+    def _written(self, job: Job, into: Any, writes: Writes) -> Any:
+        if self.value.format in ("lil", "dok"):  # the conversion back needs the values
+            run([job], self.threads.most)
+            return type(self.value)(into)
+        writes.jobs.append(job)
+        return into
 
     def _checked(self, source: Structure, target: Any, dtype: Any, writes: Writes) -> Array:
         name, data = self.name, source.data

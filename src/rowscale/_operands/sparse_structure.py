@@ -112,6 +112,11 @@ class Structure:
         for axis in self.indices:
             self.check_indices(axis)
 
+    def refuse_indices(self) -> NoReturn:
+        """For a kernel that has met a bad index."""
+        self.check_all_indices()
+        raise RuntimeError(f"{self.name} changed during the call")
+
     def named_indices(self) -> list[tuple[str, Array]]:
         label = f"the index arrays of {self.name}"
         arrays = *self.indices.values(), self.indptr, self.offsets
@@ -154,19 +159,24 @@ class Structure:
             for (_, mine), (_, theirs) in pairs
         )
 
-    def entries(self) -> Iterator[tuple[Array, Array, Array]]:
+    def entries(
+        self, begin: int = 0, end: int | None = None
+    ) -> Iterator[tuple[Array, Array, Array]]:
         """The values, rows and columns, a few at a time: the plain, slow way through."""
         if self.offsets is not None:
             for diagonal, offset in zip(self.data, self.offsets.tolist(), strict=True):
-                end = min(self.shape[1], len(diagonal), self.shape[0] + offset)
-                for start in range(max(0, offset), end, _CHUNK):
-                    columns = np.arange(start, min(start + _CHUNK, end))
+                stop = min(self.shape[1], len(diagonal), self.shape[0] + offset)
+                for start in range(max(0, offset), stop, _CHUNK):
+                    columns = np.arange(start, min(start + _CHUNK, stop))
                     yield diagonal[start : start + len(columns)], columns - offset, columns
             return
         step = max(1, _CHUNK // prod(self.data.shape[1:]))
-        for start in range(0, len(self.data), step):
-            values = self.data[start : start + step]
-            places = {axis: index[start : start + step] for axis, index in self.indices.items()}
+        data = self.data[:end]
+        for start in range(begin, len(data), step):
+            values = data[start : start + step]
+            places = {
+                axis: index[start : start + len(values)] for axis, index in self.indices.items()
+            }
             segments = np.zeros(len(values), np.intp)
             if self.indptr is not None:
                 ends = np.array([start, start + len(values)], self.indptr.dtype)

@@ -39,8 +39,7 @@ def sum_along(
             n_threads=source.n_threads,
         )
         if part is None:
-            source.check_all_indices()  # names the bad index
-            raise RuntimeError(f"{source.name} changed during the call")
+            source.refuse_indices()
         parts.append(part)
     return from_reals(parts)
 

@@ -1,0 +1,60 @@
+"""A norm, and the way from its totals to norms or factors. `norm_terms.pyx` has the rules."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rowscale._kernels.norm_terms import finish_partials, finish_rescued, rescue_scales
+from rowscale._validation import Array
+
+Totals = tuple[Array, bool]  # rows that join to a total for each line; whether any underflowed
+
+
+class Norm(NamedTuple):
+    name: str
+    axis: int  # 1 for a norm of each row
+    target: float | None = None  # asks for the factors that lead to it, in place of the norms
+
+    def check_dtype(self, name: str, dtype: object, is_complex: bool) -> None:
+        if is_complex and self.name == "sum":
+            raise TypeError(
+                f'norm="sum" needs real data, but {name} has the dtype {dtype}; use "l1"'
+            )
+
+
+def measured(norm: Norm, totals: Callable[[Array | None], Totals], n_threads: int) -> Array:
+    """The norms or factors, from the totals of the lines, each times its scale if given."""
+    partials, underflowed = totals(None)
+    if (result := finish_partials(norm, partials, underflowed, n_threads)) is not None:
+        return result
+    scales = rescue_scales(norm, partials[0])
+    if (scales != 1).any():
+        partials = totals(scales)[0]
+        finish_partials(norm, partials, False, n_threads)
+    return narrowed(finish_rescued(norm, partials[0], scales))
+
+
+def merged(norm: Norm, parts: Array) -> Array:
+    """The same, from a 2-D array with the norms of the lines' parts along `norm.axis`."""
+    join = {"l2": np.hypot, "max": np.maximum}.get(norm.name, np.add)
+    with np.errstate(all="ignore"):
+        norms = join.reduce(parts, norm.axis, np.longdouble, initial=0)
+        norms[np.isnan(parts).any(axis=norm.axis)] = np.nan  # hypot prefers infinity
+        if norm.target is not None:
+            norms = np.where(norms != 0, norm.target / norms, 1)
+    return narrowed(norms)
+
+
+def narrowed(values: Array) -> Array:
+    """Long doubles as doubles, unless that would cost some their range or their digits."""
+    sizes = abs(values)
+    is_extreme = ((sizes > 0) & (sizes < 1e-300)) | ((sizes > 1e300) & (sizes < np.inf))
+    return values if is_extreme.any() else values.astype(np.float64)
+
+
+def as_doubles(norms: Array) -> Array:
+    if norms.dtype == np.float64:
+        return norms
+    with np.errstate(all="ignore"):
+        return norms.astype(np.float64)

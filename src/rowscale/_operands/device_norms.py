@@ -1,0 +1,56 @@
+"""The norms of an Array API array, by its own library."""
+
+from collections.abc import Callable
+from math import frexp
+from typing import TYPE_CHECKING, Any
+
+from rowscale._norms import Norm
+from rowscale._operands import devices
+
+if TYPE_CHECKING:
+    from rowscale._operands.array_api import DeviceArray
+
+
+def scaled_norms(source: "DeviceArray", norm: Norm) -> tuple[Any, Any]:
+    """The norms of the lines, each times a power of two that keeps it in range; and those.
+
+    The scales are None if it is known that none is needed.
+    """
+    xp, value = source.xp, source.value
+    norm.check_dtype(source.name, value.dtype, xp.isdtype(value.dtype, "complex floating"))
+    value = value if value.ndim == 2 else value[:, None]
+    wide = xp.result_type(source.dtype, source.widest)
+    if 0 in value.shape:
+        zeros = xp.sum(xp.abs(xp.astype(value, wide)), axis=norm.axis)
+        return zeros, None
+
+    def reduced(reduce: Any, term: Callable[[Any], Any], scales: Any = None) -> Any:
+        results = []
+        for part in source.parts(value):
+            rows = xp.astype(value[part, :], wide, copy=devices.needs_gradient(value))
+            if scales is not None:
+                rows = rows * (scales[part, None] if norm.axis else scales)
+            results.append(reduce(term(rows), axis=norm.axis))
+        return xp.concat(results) if norm.axis else reduce(xp.stack(results), axis=0)
+
+    if norm.name == "l0":
+        return reduced(xp.sum, lambda x: xp.astype(x != 0, source.widest)), None
+    largest = reduced(xp.max, xp.abs)
+    scales = _scales_for(xp, devices.constant(largest))
+    if norm.name == "max":
+        return largest if scales is None else largest * scales, scales
+    if norm.name != "l2":
+        return reduced(xp.sum, xp.abs if norm.name == "l1" else lambda x: x, scales), scales
+    squares = reduced(xp.sum, lambda x: xp.abs(x) ** 2, scales)
+    is_zero = squares == 0  # the root of 0 has no gradient
+    return xp.where(is_zero, squares, xp.sqrt(xp.where(is_zero, squares + 1, squares))), scales
+
+
+def _scales_for(xp: Any, largest: Any) -> Any:
+    exponent = frexp(xp.finfo(largest.dtype).max)[1] // 16
+    is_large = largest > 2.0 ** (5 * exponent)
+    is_small = (largest < 2.0 ** (-5 * exponent)) & (largest > 0)
+    if devices.is_false(xp.any(is_large | is_small)):
+        return None
+    ones, scale = xp.ones_like(largest), 2.0 ** (11 * exponent)
+    return xp.where(is_large, ones / scale, xp.where(is_small, ones * scale, ones))

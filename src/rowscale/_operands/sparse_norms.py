@@ -1,0 +1,104 @@
+"""The norms of a sparse matrix's rows or columns, in any format, without converting it."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+import scipy.sparse
+
+from rowscale._kernels.check_duplicates import are_distinct, are_pairs_rising
+from rowscale._kernels.norm_lines import SegmentNorms
+from rowscale._kernels.reduce_sparse import sparse_totals
+from rowscale._kernels.rowscale_pool import run
+from rowscale._norms import Norm, Totals, measured
+from rowscale._operands.sparse_structure import Structure
+from rowscale._validation import Array
+
+_BAND = 1 << 14  # entries whose duplicates are summed at a time
+_MOST_PASSES = 32  # through coordinates in no order, each for a share of the positions
+
+Entries = tuple[Array, Array, Array]  # values, rows, columns
+
+
+class SparseNorms:
+    def __init__(self, source: Structure, norm: Norm) -> None:
+        norm.check_dtype(source.name, source.data.dtype, source.data.dtype.kind == "c")
+        self.source, self.norm = source, norm
+        self.n_lines = (*source.shape, 1)[1 - norm.axis]
+        self.index = source.indices.get(1 - norm.axis)
+        self.adds_up = norm.name == "sum" or _has_no_duplicates(source)
+        is_compressed = source.format in ("csr", "csc")
+        self.is_by_segment = self.adds_up and is_compressed and self.index is None
+
+    def job(self, target: Array | None) -> SegmentNorms:
+        assert self.source.indptr is not None
+        return SegmentNorms(self.source.data, target, self.norm, self.source.indptr)
+
+    def measure(self) -> Array:
+        if self.is_by_segment:
+            run([job := self.job(None)], self.source.n_threads)
+            if not job.has_overflowed:
+                return job.norms
+        return measured(self.norm, self._totals, self.source.n_threads)
+
+    def _totals(self, scales: Array | None) -> Totals:
+        source = self.source
+        add = partial(sparse_totals, length=self.n_lines, name=self.norm.name, scales=scales)
+        if self.adds_up and self.index is not None and source.format != "bsr":
+            totals = add(source.data, self.index, partials=None, n_threads=source.n_threads)
+            return totals or source.refuse_indices()
+        source.check_all_indices()
+        partials, underflowed = np.zeros((1, self.n_lines)), False
+        for values, *places in source.entries() if self.adds_up else self._summed():
+            totals = add(values, places[1 - self.norm.axis], partials=partials, n_threads=1)
+            underflowed |= (totals or source.refuse_indices())[1]
+        return partials, underflowed
+
+    def _summed(self) -> Iterator[Entries]:
+        """Bands of entries, with their duplicates summed in double precision."""
+        wide = np.complex128 if self.source.data.dtype.kind == "c" else np.float64
+        for band in filter(None, _bands(self.source)):
+            values, *places = map(np.concatenate, zip(*band, strict=True))
+            if not len(values):
+                continue
+            lines, others = places[1 - self.norm.axis], places[self.norm.axis]
+            if lines.max() - (first := lines.min()) < 8 * len(lines):
+                numbers, lines = np.arange(first, lines.max() + 1), lines - first
+            else:
+                numbers, lines = np.unique(lines, return_inverse=True)
+            matrix = scipy.sparse.csr_array((values.astype(wide), (lines, others)))
+            lines = numbers.repeat(np.diff(matrix.indptr))
+            yield matrix.data, lines, lines
+
+
+def _has_no_duplicates(source: Structure) -> bool:
+    if source.offsets is not None:
+        return len(np.unique(source.offsets)) == len(source.offsets)
+    if source.indptr is not None:
+        ((axis, index),) = source.indices.items()
+        return are_distinct(index, source.indptr, source.bounds[axis], source.n_threads)
+    source.check_all_indices()
+    rows, columns = source.indices[0], source.indices[len(source.shape) - 1]
+    return any(
+        are_pairs_rising(*pair, source.n_threads) for pair in ((rows, columns), (columns, rows))
+    )
+
+
+def _bands(source: Structure) -> Iterator[list[Entries]]:
+    """All the entries at a position are in one band, which is small beside the matrix."""
+    if source.indptr is not None:
+        marks = np.arange(0, len(source.data), max(1, _BAND // prod(source.data.shape[1:])))
+        starts = source.indptr[source.indptr.searchsorted(marks.astype(source.indptr.dtype))]
+        for start, stop in pairwise([*starts.tolist(), len(source.data)]):
+            yield list(source.entries(start, stop))
+        return
+    n_passes = min(source.data.size // max(_BAND, sum(source.shape) // 2), _MOST_PASSES)
+    last = (1 << max(0, n_passes - 1).bit_length()) - 1
+    for key in range(last + 1):
+        band = []
+        for values, rows, columns in source.entries():
+            own = ((rows + 2 * columns + (columns >> 1)) & last == key).nonzero()[0]
+            band.append((values[own], rows[own], columns[own]))
+        yield band
