@@ -20,7 +20,7 @@ from rowscale import (
     scale_rows,
 )
 
-from .exact import assert_accurate
+from .exact import assert_accurate, exact_fit
 from .support import (
     NORMS,
     assert_each_fit,
@@ -34,6 +34,7 @@ from .support import (
     weights,
 )
 from .test_lstsq import conditioned, dummies
+from .test_many import local_kernels
 
 
 def _strict(device):
@@ -580,3 +581,11 @@ def test_jax_traces_normalize_in_float32(jax):
     assert_allclose(jax.jit(normalize)(X), [[0.6, 0.8], [0.6, 0.8], [0, 0]], rtol=3e-7)
     with pytest.raises(TypeError, match="dtype cannot be float64"):
         normalize(jax.numpy.asarray(X), dtype=float)
+
+
+def test_weights_of_very_different_sizes(backend):
+    X, rare, y, W = local_kernels()
+    for design, fit_intercept in (X, True), (rare, False):
+        fit = lstsq(backend.put(design), y, W, fit_intercept=fit_intercept)
+        expected = [exact_fit(design, y, w, fit_intercept)[0] for w in W.T]
+        assert_allclose(backend.get(fit.coef), expected, rtol=1e-10)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from rowscale import center_and_rescale, rescale_data, scale_columns, scale_rows
-from rowscale._operands.dask import _transform_chunk
+from rowscale._operands.dask import _Call, _transform_chunk
 
 from .support import (
     assert_same,
@@ -158,7 +158,7 @@ def test_on_a_cluster_of_two_processes():
 def test_vectors_as_they_may_come_off_the_network(layout):
     X, roots, offsets = values((9, 4)), weights(9), values(4)
     result = _transform_chunk(
-        "X", 0, None, X, laid_out(roots, layout), laid_out(offsets, layout)
+        _Call("X", None, None), 0, X, laid_out(roots, layout), laid_out(offsets, layout)
     )
     assert_same(result, (X - offsets) * roots[:, None])
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rowscale import Fit, compress_data, gram, lstsq
 from rowscale._fitting import columns, many, selections
 
-from .exact import assert_accurate
+from .exact import assert_accurate, exact_fit
 from .support import (
     INTEGERS,
     LAYOUTS,
@@ -254,8 +254,8 @@ def test_labels_in_any_form(labels, convert):
 
 @pytest.mark.parametrize("dtype", ["i8", "U12"])
 def test_many_distinct_labels(dtype):
-    groups = (np.random.default_rng(0).integers(20_000, size=50_000) << 20).astype(dtype)
-    result, (labels, counts) = gram(np.ones(50_000), groups=groups), np.unique_counts(groups)
+    groups = (np.random.default_rng(0).integers(200_000, size=150_000) << 20).astype(dtype)
+    result, (labels, counts) = gram(np.ones(150_000), groups=groups), np.unique_counts(groups)
     assert_array_equal(result.groups, np.sort(labels))
     assert_array_equal(result.XtX[:, 0, 0], counts[labels.argsort()])
 
@@ -291,6 +291,7 @@ def test_refusals(convert):
     assert_refused("sample_weight must be real", gram, X, y, W * 1j)
     assert_refused("index of sample_weight", gram, X, pd.Series(y), pd.DataFrame(W)[::-1])
     assert_refused("index of groups", gram, X, pd.Series(y), groups=pd.Series(y)[::-1])
+    assert_refused("index of groups", gram, X, y, pd.Series(y), groups=pd.Series(y)[::-1])
     assert_refused("groups has length 2, but X has 3", gram, X, groups=[1, 2])
     assert_refused("not its name", gram, X, groups="city")
     assert_refused("several keys", gram, X, groups=W)
@@ -371,3 +372,33 @@ def test_dask_takes_columns_of_weights(kind, is_lazy):
     W[70, 4] = -1
     with pytest.raises(ValueError, match=r"-1\.0 in row 70, column 4"):
         lstsq(lazy, y, da.from_array(W, 20) if is_lazy else W).coef.compute()
+
+
+def local_kernels():
+    """Each dummy varies only in rows whose weight is 1e-90 or less."""
+    x = np.linspace(0, 1, 40)
+    W = np.exp(-(((x[:, None] - [0.6, 0.7, 0.8]) / 0.03) ** 2))
+    return np.c_[np.cos(30 * x), x > 0.1], np.c_[x < 0.1] * 1.0, np.sin(40 * x), W
+
+
+@pytest.mark.parametrize("chunks", [10, 13])
+def test_dask_with_weights_of_very_different_sizes(chunks):
+    X, rare, y, W = local_kernels()
+    for design, fit_intercept in (X, True), (rare, False):
+        lazy, options = da.from_array(design, (chunks, 2)), {"fit_intercept": fit_intercept}
+        expected = [exact_fit(design, y, w, fit_intercept)[0] for w in W.T]
+        assert_allclose(lstsq(lazy, y, W, **options).coef, expected, rtol=1e-10)
+        assert_allclose(lstsq(lazy, y, W[:, 2], **options).coef, expected[2], rtol=1e-10)
+
+
+def test_few_rows_need_no_square_matrix():
+    X, y, W = values((10, 500)), values(10, seed=2), weights((10, 20))
+    lstsq(X, y, W)
+    assert peak_bytes(lambda: lstsq(X, y, W)) < 3 * 500 * 500 * 8
+
+
+@pytest.mark.parametrize("dtype", ["UInt8", "uint8[pyarrow]", "Float64", "double[pyarrow]"])
+def test_nullable_weights_are_not_copied(dtype):
+    X, W = values((50_000, 2)), pd.DataFrame(replicates(50_000, 60)).astype(dtype)
+    gram(X[:9], None, W[:9])
+    assert peak_bytes(lambda: gram(X, None, W)) < W.size * 8 / 4

@@ -79,7 +79,7 @@ def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | Non
     return source.as_columns(operands), source.shape[1]
 
 
-def read_groups(value: Any, operands: list[Operand]) -> Groups:
+def read_groups(value: Any, operands: list[Operand], sample_weight: Any) -> Groups:
     design = operands[0]
     if design.computed_by != "kernels":
         raise TypeError(
@@ -92,8 +92,10 @@ def read_groups(value: Any, operands: list[Operand]) -> Groups:
             f"groups has length {len(groups.codes)}, but X has {design.shape[0]} rows"
         )
     index = getattr(value, "index", None)
-    for operand in operands if hasattr(index, "equals") else ():
-        _check_labels("groups", index, operand, 0)
+    if hasattr(index, "equals"):
+        weights = find_operand("sample_weight", sample_weight, design.threads)
+        for operand in filter(None, [*operands, weights]):
+            _check_labels("groups", index, operand, 0)
     return groups
 
 

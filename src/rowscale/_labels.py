@@ -30,10 +30,26 @@ def read_labels(value: Any, threads: Threads) -> Groups:
     if isinstance(value, list | tuple):
         distinct = _as_numpy_would(distinct)
     try:
-        labels, ranks = np.unique(distinct, return_inverse=True)
+        labels, ranks = _sorted_distinct(distinct)
     except TypeError as error:
         raise TypeError(f"groups has labels that cannot be sorted: {error}") from None
     return Groups(codes, ranks, labels)
+
+
+def _sorted_distinct(labels: Array) -> tuple[Array, Array]:
+    """And each label's place in them. Text is merged in steps, between which Ctrl-C acts."""
+    order, size = np.arange(len(labels)), 1 << 15
+    if labels.dtype.kind not in "OSUT":
+        return np.unique(labels, return_inverse=True)
+    while size == 1 << 15 or size < len(labels):
+        size *= 2
+        for start in range(0, len(labels), size):
+            run = order[start : start + size]
+            run[:] = run[labels[run].argsort(kind="stable")]
+    labels, is_new, ranks = labels[order], np.ones(len(order), bool), np.empty_like(order)
+    is_new[1:] = labels[1:] != labels[:-1]
+    ranks[order] = is_new.cumsum() - 1
+    return labels[is_new], ranks
 
 
 def _number(value: Any, threads: Threads) -> tuple[Array, Array]:
@@ -88,8 +104,10 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 
 def _is_missing(label: Any) -> bool:
-    is_itself = label == label  # pandas' NA answers with NA
-    return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+    try:
+        return label is None or bool(label != label)
+    except TypeError:  # pandas' NA is neither equal nor unequal
+        return True
 
 
 def _as_numpy_would(labels: Array) -> Array:

@@ -174,7 +174,7 @@ def _read_problem(operands: list[Operand], sample_weight: Any, groups: Any) -> P
         )
     from rowscale._fitting.many import ManyProblems
 
-    return ManyProblems(operands, weights, read_groups(groups, operands))
+    return ManyProblems(operands, weights, read_groups(groups, operands, sample_weight))
 
 
 def _problem_for(

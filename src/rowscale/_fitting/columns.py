@@ -29,7 +29,8 @@ class ColumnFits:
     def __init__(self, table: Table, columns: HostColumns) -> None:
         self.table, self.columns, self.n_fits = table, columns, columns.n_columns
         self.is_sparse = isinstance(table, SparseTable)
-        self.is_batched = table.n_features <= WIDEST and self.n_fits > 1
+        widest = min(WIDEST, len(table.weights) // 2)  # or many fits would be singular
+        self.is_batched = table.n_features <= widest and self.n_fits > 1
 
     def moments(self, center: bool) -> Iterator[tuple[Any, Moments | Table]]:
         is_open = np.ones(self.n_fits, bool)

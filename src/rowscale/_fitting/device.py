@@ -221,13 +221,20 @@ class DeviceProblem(Problem):
         self._check_finite_data()
         roots = self._root_of(shares)
         triangles = [
-            xp.linalg.qr(rows * roots[..., part, None])[1]
+            self._triangle(rows * roots[..., part, None])
             for part, rows in self._blocks(shares, center)
         ]
         rows = triangles[0]
         if len(triangles) > 1:
-            rows = xp.linalg.qr(xp.concat(triangles, axis=-2))[1]
+            rows = self._triangle(xp.concat(triangles, axis=-2))
         return rows[..., :p], rows[..., p:]
+
+    def _triangle(self, rows: Any) -> Any:
+        """Zeros on top keep the reflections from mixing a heavy row into very light ones."""
+        xp, (height, width) = self.xp, rows.shape[-2:]
+        if height >= width:
+            rows = xp.concat([xp.zeros_like(rows[..., :width, :]), rows], axis=-2)
+        return xp.linalg.qr(rows)[1]
 
     def _check_finite_data(self) -> None:
         xp, p = self.xp, self.n_features

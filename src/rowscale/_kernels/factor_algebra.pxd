@@ -22,7 +22,7 @@ cdef Matrix take(Arena* arena, int height, int width) noexcept nogil
 cdef Factor new_factor(
     Arena* arena, Matrix rows, int n_features, double tolerance
 ) noexcept nogil
-cdef void reveal(Factor* factor, int first, Arena arena) noexcept nogil
+cdef void reveal(Factor* factor, int first, Arena* arena) noexcept nogil
 cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcept nogil
 cdef void prefer_large_pivots(Factor* factor, double* means, Arena arena) noexcept nogil
 cdef void solve(

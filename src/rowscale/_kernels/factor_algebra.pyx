@@ -6,12 +6,13 @@ Nothing here needs the GIL or allocates, so thousands of problems can share the 
 from libc.math cimport INFINITY, fabs, hypot, sqrt
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dnrm2, dtrmm, dtrmv, dtrsm
-from scipy.linalg.cython_lapack cimport dgeqp3, dgeqrf, dormqr, dtpmqrt, dtpqrt
+from scipy.linalg.cython_lapack cimport dgeqrf, dtpmqrt, dtpqrt
 
-from rowscale._kernels.compiler cimport expect
+from rowscale._kernels.compiler cimport cloned, expect
 
 cdef enum:
     PANEL = 32  # columns that LAPACK eliminates together
+    LANES = 16
 
 # What eliminated the rows under a triangle.
 cdef struct Reflections:
@@ -157,41 +158,85 @@ cdef Factor new_factor(
     return Factor(rows, residuals, order, n_features, tolerance)
 
 
-cdef void reveal(Factor* factor, int first, Arena arena) noexcept nogil:
-    """Make a factor of any rows, by QR with pivoting on columns of unit norm.
+cdef cloned project_out(
+    const double* unit, double* column, Py_ssize_t n, double* share, double* square
+) noexcept nogil:
+    """Subtract the column's `share` of a unit vector, and give the `square` that is left."""
+    cdef double[LANES] sums, left
+    cdef Py_ssize_t whole = n // LANES * LANES, i
+    cdef double total = 0, rest = 0
+    cdef int k
+    memset(sums, 0, sizeof(sums))
+    for i in range(n // LANES):
+        for k in range(LANES):
+            sums[k] += unit[i * LANES + k] * column[i * LANES + k]
+    for i in range(whole, n):
+        total += unit[i] * column[i]
+    for k in range(LANES if whole else 0):
+        total, sums[k] = total + sums[k], 0
+    for i in range(n // LANES):
+        for k in range(LANES):
+            left[k] = column[i * LANES + k] - total * unit[i * LANES + k]
+        for k in range(LANES):
+            column[i * LANES + k] = left[k]
+            sums[k] += left[k] * left[k]
+    for i in range(whole, n):
+        column[i] -= total * unit[i]
+        rest += column[i] * column[i]
+    for k in range(LANES if whole else 0):
+        rest += sums[k]
+    share[0], square[0] = total, rest
 
-    The column at the place `first`, unless that is -1, is the first pivot.
+
+cdef void swap_columns(Matrix matrix, int a, int b) noexcept nogil:
+    cdef int i
+    for i in range(matrix.height):
+        at(matrix, i, a)[0], at(matrix, i, b)[0] = at(matrix, i, b)[0], at(matrix, i, a)[0]
+
+
+cdef void reveal(Factor* factor, int first, Arena* arena) noexcept nogil:
+    """Make a factor of any rows, which are spoilt, by pivoting on columns of unit norm.
+
+    The column at the place `first`, unless that is -1, is the first pivot. This is modified
+    Gram-Schmidt, since LAPACK's reflections would mix a heavy row into rows of tiny weight.
     """
-    cdef int p = factor.n_features, rank = 0, i, j, info
-    cdef Matrix rows = factor.rows, y = part(rows, 0, p, rows.height, rows.width - p)
-    cdef int n_steps = min(rows.height, p)
-    cdef int n_work = (3 + min(n_steps, <int>PANEL)) * (rows.width + 1)
-    cdef double* units = take(&arena, p, 1).data
-    cdef double* tau = take(&arena, p, 1).data
-    cdef double* work = take(&arena, n_work, 1).data
-    cdef int* places = <int*>take(&arena, p, 1).data
-    cdef double unit
-    if n_steps:
-        for j in range(p):
-            unit = units[j] = (norm(rows, j) or 1) / (2 if j == first else 1)
-            for i in range(rows.height):
-                at(rows, i, j)[0] /= unit
-        dgeqp3(&rows.height, &p, rows.data, &rows.pitch, places, tau, work, &n_work, &info)
-        dormqr(
-            "L", "T", &y.height, &y.width, &n_steps, rows.data, &rows.pitch, tau,
-            y.data, &y.pitch, work, &n_work, &info,
-        )
-        for j in range(n_steps):
-            rank += fabs(at(rows, j, j)[0]) > factor.tolerance
-        for j in range(p):
-            for i in range(rank):
-                at(rows, i, j)[0] = at(rows, i, j)[0] * units[places[j] - 1] if i <= j else 0
-            places[j] = factor.order[places[j] - 1]
-        memcpy(factor.order, places, p * sizeof(int))
-    for j in range(y.width):
-        unit = norm(part(y, rank, 0, y.height - rank, y.width), j)
-        factor.residuals[j] = hypot(factor.residuals[j], unit)
-    factor.rows.height = rank
+    cdef Matrix rows = factor.rows
+    cdef int p = factor.n_features, rank = 0, best, i, j
+    cdef Matrix top = take(arena, min(rows.height, p), rows.width)
+    cdef Arena spare = arena[0]
+    cdef Matrix sizes = take(&spare, 2, rows.width)  # the unit, and the square that is left
+    cdef double size
+    for j in range(p):
+        size = norm(rows, j)
+        at(sizes, 0, j)[0], at(sizes, 1, j)[0] = size, (size != 0) * (2 if j == first else 1)
+        for i in range(rows.height if size else 0):
+            at(rows, i, j)[0] /= size
+    while rank < top.height:
+        best = rank
+        for j in range(rank + 1, p):
+            best = j if at(sizes, 1, j)[0] > at(sizes, 1, best)[0] else best
+        size = norm(rows, best)
+        if size <= factor.tolerance:
+            break
+        swap_columns(rows, rank, best)
+        swap_columns(top, rank, best)
+        swap_columns(sizes, rank, best)
+        factor.order[rank], factor.order[best] = factor.order[best], factor.order[rank]
+        at(top, rank, rank)[0] = size
+        for i in range(rows.height):
+            at(rows, i, rank)[0] /= size
+        for j in range(rank + 1, rows.width):
+            project_out(
+                at(rows, 0, rank), at(rows, 0, j), rows.height, at(top, rank, j),
+                at(sizes, 1, j),
+            )
+        rank += 1
+    for j in range(p):
+        for i in range(rank):
+            at(top, i, j)[0] *= at(sizes, 0, j)[0]
+    for j in range(p, rows.width if rank < rows.height else p):
+        factor.residuals[j - p] = length(factor.residuals[j - p], norm(rows, j))
+    factor.rows = part(top, 0, 0, rank, rows.width)
 
 
 cdef void rotate_in(Factor* factor, const double* row, Arena arena) noexcept nogil:
@@ -234,7 +279,7 @@ cdef void uncenter(Factor* factor, const double* mean_row, Arena* arena) noexcep
         at(factor.rows, 0, j)[0] = mean_row[j]
     # Eliminating the most nearly constant column first keeps large means from swamping
     # the spreads.
-    reveal(factor, first, arena[0])
+    reveal(factor, first, arena)
 
 
 cdef Matrix dependencies(const Factor* factor, Arena* arena) noexcept nogil:
@@ -307,8 +352,7 @@ cdef void prefer_large_pivots(Factor* factor, double* means, Arena arena) noexce
         if most < 1e3:
             break
         exchange(blend, a, b - rank)
-        for i in range(rank):
-            at(rows, i, a)[0], at(rows, i, b)[0] = at(rows, i, b)[0], at(rows, i, a)[0]
+        swap_columns(rows, a, b)
         factor.order[a], factor.order[b] = factor.order[b], factor.order[a]
         norms.data[a], norms.data[b] = norms.data[b], norms.data[a]
         means[a], means[b] = means[b], means[a]

@@ -100,7 +100,7 @@ cdef class Revealing(Factoring):
         for i in range(rows.height):
             for j in range(rows.width):
                 at(rows, i, j)[0] = self.source[fit, i, j]
-        reveal(&factor, -1, arena)
+        reveal(&factor, -1, &arena)
         self.store(fit, &factor)
 
 
@@ -111,7 +111,7 @@ def reveal_stack(rows, int n_features, double tolerance, Py_ssize_t n_threads):
     job.source, job.n_features, job.tolerance = rows, n_features, tolerance
     stack = job.new_stack(n_fits, min(height, n_features), width)
     cost = n_fits * width * (4000 + 4 * height * width)
-    job.run_all(n_fits, cost, height * width + work_size(height, width), n_threads)
+    job.run_all(n_fits, cost, (height + min(height, n_features) + 4) * width, n_threads)
     return stack
 
 
@@ -275,7 +275,7 @@ def uncenter_stack(factor, means, roots):
     cdef Centred job = Centred(factor, means, roots)
     n_fits, height, width = factor.rows.shape
     stack = job.new_stack(n_fits, min(height, job.n_features), width)
-    size = (2 * height + 3) * width + work_size(height, width)
+    size = (3 * height + 8) * width
     job.run_all(n_fits, 16 * factor.rows.size, size, 1)
     return stack
 
@@ -323,9 +323,9 @@ def solve_stack(factor, means, roots, bint fit_intercept, double alpha, Py_ssize
     rank, rss = np.empty(n_fits, np.intp), np.empty((n_fits, t))
     job.coef, job.intercept, job.rank, job.rss = coef, intercept, rank, rss
     job.fit_intercept, job.alpha = fit_intercept, alpha
-    # Matrices of the factor's size: itself, uncentred, its blend twice, and the penalty's.
+    # Matrices of the factor's size: itself, two to uncentre it, two blends, two for a penalty.
     is_plain = fit_intercept and height > p and factor.pivots.min(initial=0) >= 0
-    n_matrices = (1 if is_plain else 4) + 2 * bool(alpha)
+    n_matrices = (1 if is_plain else 5) + 2 * bool(alpha)
     size = (n_matrices * height + 4) * width + p * t + work_size(height, width)
     job.run_all(n_fits, n_fits * width * (2000 + 40 * height), size, n_threads)
     return coef, intercept, rank, rss

@@ -19,7 +19,6 @@ from rowscale._kernels.factor_algebra cimport (
     new_factor,
     reveal,
     take,
-    work_size,
 )
 from rowscale._kernels.factor_stacks cimport Factoring
 from rowscale._kernels.gram_rows cimport Pieces
@@ -32,27 +31,37 @@ import numpy as np
 cnp.import_array()
 
 
-cdef cloned center_column(
-    double* x, const double* shares, Py_ssize_t n, Py_ssize_t height, double origin,
-    double* rest,
+cdef inline double mean_about(
+    const double* x, const double* shares, Py_ssize_t height, double origin
 ) noexcept nogil:
-    """Of `height` values, a multiple of LINE, the first `n` count."""
     cdef double[LINE] lanes
     cdef Py_ssize_t i
     cdef int k
     cdef double mean = 0
     for k in range(LINE):
         lanes[k] = 0
-    for i in range(n, height):
-        x[i] = origin
     for i in range(height // LINE):
         for k in range(LINE):
             lanes[k] += (x[i * LINE + k] - origin) * shares[i * LINE + k]
     for k in range(LINE):
         mean += lanes[k]
+    return mean
+
+
+cdef cloned center_column(
+    double* x, const double* shares, Py_ssize_t n, bint twice, double* origins, double* rests
+) noexcept nogil:
+    """Moving the origin to the mean first halves the rounding of the differences."""
+    cdef Py_ssize_t height = LINE * ceil_div(n, LINE), i
+    cdef double origin = origins[0], rest = 0
+    for i in range(n, height):
+        x[i] = origin
+    for i in range(1 + twice):
+        origin += rest
+        rest = mean_about(x, shares, height, origin)
     for i in range(height):
-        x[i] = (x[i] - origin) - mean
-    rest[0] = mean
+        x[i] = (x[i] - origin) - rest
+    origins[0], rests[0] = origin, rest
 
 
 cdef class Gathering(Factoring):
@@ -124,7 +133,7 @@ cdef class Gathering(Factoring):
                 row[index_at(self.indices, k + a) * pitch] += values[a]
             k += n
 
-    cdef void center(self, Py_ssize_t fit, Matrix block, Arena arena) noexcept nogil:
+    cdef void center(self, Py_ssize_t fit, Matrix block, bint twice, Arena arena) noexcept nogil:
         """First about the heaviest row, which makes a constant column exact zeros."""
         cdef const double* weights = at(block, 0, self.width)
         cdef double* shares = take(&arena, block.pitch, 1).data
@@ -143,8 +152,8 @@ cdef class Gathering(Factoring):
             self.origins[fit, j] = at(block, heaviest, j)[0] if n else NAN
             if n:
                 center_column(
-                    at(block, 0, j), shares, n, LINE * ceil_div(n, LINE),
-                    self.origins[fit, j], &self.rests[fit, j],
+                    at(block, 0, j), shares, n, twice, &self.origins[fit, j],
+                    &self.rests[fit, j],
                 )
 
 
@@ -161,7 +170,7 @@ cdef class SelectionMoments(Gathering):
         cdef Block block
         cdef const char* nothing = NULL
         if self.is_centred:
-            self.center(fit, rows, arena)
+            self.center(fit, rows, False, arena)
         block.strip = take(&arena, min(rows.pitch, <int>HEIGHT), STRIP).data
         cdef Matrix sums = take(&arena, p + REACH, self.width + STRIP)
         block.pitch, block.n_lead, block.width, block.pairs = rows.pitch, p, self.width, NULL
@@ -208,7 +217,7 @@ cdef class SelectionFactors(Gathering):
         cdef double* roots = at(rows, 0, self.width)
         cdef double* column
         cdef Py_ssize_t i, j, n_finite = 0
-        self.center(fit, rows, arena)
+        self.center(fit, rows, True, arena)
         for i in range(rows.height):
             roots[i] = sqrt(roots[i])
         for j in range(rows.width):
@@ -219,7 +228,7 @@ cdef class SelectionFactors(Gathering):
         if n_finite < <Py_ssize_t>rows.height * rows.width:
             return
         cdef Factor factor = new_factor(&arena, rows, self.n_features, self.tolerance)
-        reveal(&factor, -1, arena)
+        reveal(&factor, -1, &arena)
         self.store(fit, &factor)
         self.finite[fit] = True
 
@@ -231,5 +240,5 @@ def selection_factors(table, bint is_sparse, selections, double tolerance):
     rank, finite = min(height, job.n_features), np.zeros(n_fits, bool)
     job.tolerance, job.finite = tolerance, finite.view(np.uint8)
     stack = job.new_stack(n_fits, rank, job.width)
-    spare = work_size(height, job.width)
+    spare = (rank + 4) * job.width
     return *stack, *job.gather_all(selections, 200 + 8 * rank, spare), finite

@@ -76,10 +76,14 @@ class PandasFrame(Frame):
                 f"it; pass {self.name}.sparse.to_coo(), or make it dense"
             )
         floats = np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64
-        values = column.array.to_numpy(floats, na_value=np.nan)
-        missing = np.asarray(column.array.isna())
+        mask = np.asarray(column.array.isna())
+        missing = mask if mask.any() else None
+        if missing is None and dtype.kind in "iub":  # with no copy
+            values = column.array.to_numpy(getattr(dtype, "numpy_dtype", floats))
+        else:
+            values = column.array.to_numpy(floats, na_value=np.nan)
         rebuild = partial(_nullable, missing=missing, is_arrow=is_arrow)
-        return Group([position], [values[:, None]], rebuild, missing if missing.any() else None)
+        return Group([position], [values[:, None]], rebuild, missing)
 
     @cached_property
     def _sparse(self) -> list[int]:
@@ -180,8 +184,9 @@ def _joined(parts: list[tuple[list[int], Any]], shape: tuple[int, ...]) -> Any:
     return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).sort_index(axis=1)
 
 
-def _nullable(result: Array, operand: Array, missing: Array, is_arrow: bool) -> Any:
+def _nullable(result: Array, operand: Array, missing: Array | None, is_arrow: bool) -> Any:
     values = result[:, 0]
+    missing = np.zeros(len(values), bool) if missing is None else missing
     if is_arrow:
         import pyarrow
 
