@@ -1,6 +1,7 @@
 """Weighted least squares in rational arithmetic, and the error of a fit against it."""
 
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import scipy.linalg
@@ -36,14 +37,17 @@ def error_of(coef, exact, X, w, fit_intercept):
     return abs((coef - exact) * norms).max() / abs(exact * norms).max()
 
 
-def assert_accurate(fit, X, y, w, fit_intercept):
-    """Within 1e-10 of the exact coefficients, or within ten times the error of a QR."""
+def assert_accurate(fit, X, y, w, fit_intercept, scales=(1,)):
+    """Within 1e-10 of the exact coefficients, or within ten times the error of a QR.
+
+    Other `scales` of the weights give the same problem, but round its rows differently.
+    """
     coef, _, rss = exact_fit(X, y, w, fit_intercept)
     errors = []
-    for step in (1, -1):  # the error of one order of the rows may be small by luck
-        basis, triangle = np.linalg.qr(_rescaled(X, w, fit_intercept)[::step])
+    for step, scale in product((1, -1), scales):  # one QR's error may be small by luck
+        basis, triangle = np.linalg.qr(_rescaled(X, w * scale, fit_intercept)[::step])
         by_qr = scipy.linalg.solve_triangular(
-            triangle, _rescaled(y, w, fit_intercept)[::step] @ basis
+            triangle, _rescaled(y, w * scale, fit_intercept)[::step] @ basis
         )
         errors.append(error_of(by_qr, coef, X, w, fit_intercept))
     assert fit.rank == X.shape[1]

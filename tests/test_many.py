@@ -126,7 +126,8 @@ def test_each_fit_is_accurate(convert, fit_intercept, exponent, noise):
     for options in {"sample_weight": W}, {"sample_weight": w, "groups": groups}:
         fits = lstsq(convert(X), y, fit_intercept=fit_intercept, **options)
         for k in range(2):
-            assert_accurate(Fit(*(x[k] for x in fits[:4])), X, y, W[:, k], fit_intercept)
+            own = Fit(*(x[k] for x in fits[:4]))
+            assert_accurate(own, X, y, W[:, k], fit_intercept, scales=(1, 5))
 
 
 @STORAGES

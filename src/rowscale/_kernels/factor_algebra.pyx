@@ -3,7 +3,7 @@
 Nothing here needs the GIL or allocates, so thousands of problems can share the threads.
 """
 
-from libc.math cimport INFINITY, fabs, hypot, sqrt
+from libc.math cimport INFINITY, fabs, frexp, hypot, ldexp, sqrt
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dnrm2, dtrmm, dtrmv, dtrsm
 from scipy.linalg.cython_lapack cimport dgeqrf, dtpmqrt, dtpqrt
@@ -159,9 +159,10 @@ cdef Factor new_factor(
 
 
 cdef cloned project_out(
-    const double* unit, double* column, Py_ssize_t n, double* share, double* square
+    const double* pivot, double size, double* column, Py_ssize_t n, double* share,
+    double* square,
 ) noexcept nogil:
-    """Subtract the column's `share` of a unit vector, and give the `square` that is left."""
+    """Subtract the column's `share` of a pivot of norm `size`; give the `square` left."""
     cdef double[LANES] sums, left
     cdef Py_ssize_t whole = n // LANES * LANES, i
     cdef double total = 0, rest = 0
@@ -169,23 +170,25 @@ cdef cloned project_out(
     memset(sums, 0, sizeof(sums))
     for i in range(n // LANES):
         for k in range(LANES):
-            sums[k] += unit[i * LANES + k] * column[i * LANES + k]
+            sums[k] += pivot[i * LANES + k] * column[i * LANES + k]
     for i in range(whole, n):
-        total += unit[i] * column[i]
+        total += pivot[i] * column[i]
     for k in range(LANES if whole else 0):
         total, sums[k] = total + sums[k], 0
+    share[0] = total / size
+    total = share[0] / size
     for i in range(n // LANES):
         for k in range(LANES):
-            left[k] = column[i * LANES + k] - total * unit[i * LANES + k]
+            left[k] = column[i * LANES + k] - total * pivot[i * LANES + k]
         for k in range(LANES):
             column[i * LANES + k] = left[k]
             sums[k] += left[k] * left[k]
     for i in range(whole, n):
-        column[i] -= total * unit[i]
+        column[i] -= total * pivot[i]
         rest += column[i] * column[i]
     for k in range(LANES if whole else 0):
         rest += sums[k]
-    share[0], square[0] = total, rest
+    square[0] = rest
 
 
 cdef void swap_columns(Matrix matrix, int a, int b) noexcept nogil:
@@ -201,34 +204,37 @@ cdef void reveal(Factor* factor, int first, Arena* arena) noexcept nogil:
     Gram-Schmidt, since LAPACK's reflections would mix a heavy row into rows of tiny weight.
     """
     cdef Matrix rows = factor.rows
-    cdef int p = factor.n_features, rank = 0, best, i, j
+    cdef int p = factor.n_features, rank = 0, best, exponent, i, j
     cdef Matrix top = take(arena, min(rows.height, p), rows.width)
     cdef Arena spare = arena[0]
-    cdef Matrix sizes = take(&spare, 2, rows.width)  # the unit, and the square that is left
-    cdef double size
+    # For each column: a power of two near its norm, which divides it with no rounding; its
+    # squared norm after that; and how much of this is left.
+    cdef Matrix sizes = take(&spare, 3, rows.width)
+    cdef double size, most
+    cdef double* own
     for j in range(p):
-        size = norm(rows, j)
-        at(sizes, 0, j)[0], at(sizes, 1, j)[0] = size, (size != 0) * (2 if j == first else 1)
-        for i in range(rows.height if size else 0):
-            at(rows, i, j)[0] /= size
+        own, size = at(sizes, 0, j), frexp(norm(rows, j), &exponent)
+        own[0], own[1] = ldexp(0.5, exponent), (2 * size or 1) ** 2
+        own[2] = own[1] * (size != 0) * (2 if j == first else 1)
+        for i in range(rows.height):
+            at(rows, i, j)[0] /= own[0]
     while rank < top.height:
-        best = rank
-        for j in range(rank + 1, p):
-            best = j if at(sizes, 1, j)[0] > at(sizes, 1, best)[0] else best
-        size = norm(rows, best)
-        if size <= factor.tolerance:
+        best, most = rank, 0
+        for j in range(rank, p):
+            own = at(sizes, 0, j)
+            if own[2] > most * own[1]:
+                best, most = j, own[2] / own[1]
+        if most <= factor.tolerance**2:
             break
         swap_columns(rows, rank, best)
         swap_columns(top, rank, best)
         swap_columns(sizes, rank, best)
         factor.order[rank], factor.order[best] = factor.order[best], factor.order[rank]
-        at(top, rank, rank)[0] = size
-        for i in range(rows.height):
-            at(rows, i, rank)[0] /= size
+        at(top, rank, rank)[0] = size = norm(rows, rank)
         for j in range(rank + 1, rows.width):
             project_out(
-                at(rows, 0, rank), at(rows, 0, j), rows.height, at(top, rank, j),
-                at(sizes, 1, j),
+                at(rows, 0, rank), size, at(rows, 0, j), rows.height, at(top, rank, j),
+                at(sizes, 2, j),
             )
         rank += 1
     for j in range(p):

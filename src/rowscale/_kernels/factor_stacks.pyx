@@ -111,7 +111,7 @@ def reveal_stack(rows, int n_features, double tolerance, Py_ssize_t n_threads):
     job.source, job.n_features, job.tolerance = rows, n_features, tolerance
     stack = job.new_stack(n_fits, min(height, n_features), width)
     cost = n_fits * width * (4000 + 4 * height * width)
-    job.run_all(n_fits, cost, (height + min(height, n_features) + 4) * width, n_threads)
+    job.run_all(n_fits, cost, (height + min(height, n_features) + 5) * width, n_threads)
     return stack
 
 
@@ -275,7 +275,7 @@ def uncenter_stack(factor, means, roots):
     cdef Centred job = Centred(factor, means, roots)
     n_fits, height, width = factor.rows.shape
     stack = job.new_stack(n_fits, min(height, job.n_features), width)
-    size = (3 * height + 8) * width
+    size = (3 * height + 9) * width
     job.run_all(n_fits, 16 * factor.rows.size, size, 1)
     return stack
 

@@ -56,7 +56,7 @@ cdef cloned center_column(
     cdef double origin = origins[0], rest = 0
     for i in range(n, height):
         x[i] = origin
-    for i in range(1 + twice):
+    for _ in range(1 + twice):
         origin += rest
         rest = mean_about(x, shares, height, origin)
     for i in range(height):
@@ -133,7 +133,9 @@ cdef class Gathering(Factoring):
                 row[index_at(self.indices, k + a) * pitch] += values[a]
             k += n
 
-    cdef void center(self, Py_ssize_t fit, Matrix block, bint twice, Arena arena) noexcept nogil:
+    cdef void center(
+        self, Py_ssize_t fit, Matrix block, bint twice, Arena arena
+    ) noexcept nogil:
         """First about the heaviest row, which makes a constant column exact zeros."""
         cdef const double* weights = at(block, 0, self.width)
         cdef double* shares = take(&arena, block.pitch, 1).data
@@ -240,5 +242,5 @@ def selection_factors(table, bint is_sparse, selections, double tolerance):
     rank, finite = min(height, job.n_features), np.zeros(n_fits, bool)
     job.tolerance, job.finite = tolerance, finite.view(np.uint8)
     stack = job.new_stack(n_fits, rank, job.width)
-    spare = (rank + 4) * job.width
+    spare = (rank + 5) * job.width
     return *stack, *job.gather_all(selections, 200 + 8 * rank, spare), finite
