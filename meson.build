@@ -11,7 +11,16 @@ py = import('python').find_installation(pure: false)
 numpy = dependency('numpy')
 libm = meson.get_compiler('c').find_library('m', required: false)
 fused = meson.get_compiler('c').get_supported_arguments('-ffp-contract=fast')
+# Lets a choice between two numbers become a vector instruction.
+untrapped = meson.get_compiler('c').get_supported_arguments('-fno-trapping-math')
 checked = get_option('boundscheck')
+
+flags = {
+  'gram_tile': fused,  # sums need not keep NumPy's bits
+  'norm_lines': untrapped,
+  'norm_terms': untrapped,
+  'reduce_dense': untrapped,
+}
 
 add_project_arguments(
   '-Xlanguage_level=3,cdivision=True,wraparound=False,initializedcheck=False',
@@ -36,7 +45,7 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 
 foreach kernel : [
   'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
-  'factor_algebra', 'factor_stacks', 'norm_lines', 'norm_terms',
+  'factor_algebra', 'factor_stacks', 'norm_lines', 'norm_scatter', 'norm_terms',
   'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
   'gram_selections', 'gram_sparse', 'gram_tile', 'grid', 'labels', 'reduce_dense',
   'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
@@ -45,7 +54,7 @@ foreach kernel : [
   py.extension_module(
     kernel,
     'src/rowscale/_kernels' / kernel + '.pyx',
-    c_args: kernel == 'gram_tile' ? fused : [],  # sums need not keep NumPy's bits
+    c_args: flags.get(kernel, []),
     dependencies: [numpy, libm],
     subdir: 'rowscale/_kernels',
     install: true,

@@ -11,7 +11,7 @@ Scaling and centring put a job for each array in a `write_queue`, which has them
 
 Each job cuts its part into tiles for `scale_tile.scale_tile`, which picks the dtypes and
 the layout, and ends in `scale_span`: the one multiplication. Only the gather of plain
-reals has a loop of its own, `gather_packed`.
+reals has a loop of its own, `gather_packed`; `segment_bands` gives it its order.
 
 Normalising puts a `norm_lines` job in the queue, which measures a batch of lines and hands
 it to those loops. Lines that do not lie together are measured first, and then scaled.
@@ -19,7 +19,8 @@ it to those loops. Lines that do not lie together are measured first, and then s
 Reductions and checks run at once, and write nothing of the caller's:
 
     weighted column sums    reduce_dense.add_rows, reduce_sparse.accumulate
-    norms                   norm_lines, or those two; norm_terms has the arithmetic
+    norms                   norm_lines, reduce_dense.add_rows or norm_scatter, with
+                            the arithmetic in norm_terms
     the centring operator   reduce_sparse.accumulate
     weights and roots       check_weights
     Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and

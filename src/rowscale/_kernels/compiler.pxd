@@ -3,13 +3,15 @@
 cdef extern from * nogil:
     """
     #ifdef __GNUC__
-      #define ROWSCALE_PREFETCH(address, bytes) \
-          __builtin_prefetch((const void *)((size_t)(address) + (size_t)(bytes)))
+      #define ROWSCALE_FETCH(address, bytes, keep) \
+          __builtin_prefetch((const void *)((size_t)(address) + (size_t)(bytes)), 0, keep)
       #define ROWSCALE_INLINED __attribute__((always_inline)) void
     #else
-      #define ROWSCALE_PREFETCH(address, bytes) ((void)0)
+      #define ROWSCALE_FETCH(address, bytes, keep) ((void)0)
       #define ROWSCALE_INLINED void
     #endif
+    #define ROWSCALE_PREFETCH(address, bytes) ROWSCALE_FETCH(address, bytes, 3)
+    #define ROWSCALE_PREFETCH_ONCE(address, bytes) ROWSCALE_FETCH(address, bytes, 0)
     #if defined(__GLIBC__) && defined(__x86_64__) && !defined(__clang__)
       #define ROWSCALE_CLONED __attribute__((target_clones("avx512f", "avx2", "default"))) void
     #else
@@ -24,6 +26,8 @@ cdef extern from * nogil:
 
     # Only a hint: the address may lie outside any array.
     void prefetch "ROWSCALE_PREFETCH"(const void* address, Py_ssize_t bytes) noexcept
+    # The same for a stream, which should not push a table out of the cache.
+    void prefetch_once "ROWSCALE_PREFETCH_ONCE"(const void* address, Py_ssize_t bytes) noexcept
 
 cdef extern from "<fenv.h>" nogil:
     # The flag tells, at no cost, a sum of true zeros from one of tiny squares.

@@ -16,12 +16,3 @@ def sparse_product(
     spare_bytes: int,
     n_threads: int,
 ) -> _Array | None: ...
-def sparse_totals(
-    data: _Array,
-    indices: _Array,
-    length: int,
-    name: str,
-    scales: _Array | None,
-    partials: _Array | None,
-    n_threads: int,
-) -> tuple[_Array, bool] | None: ...

@@ -1,20 +1,14 @@
-"""Sums over the entries of sparse matrices, in float64: products with vectors, and norms.
+"""Products of real sparse matrices and vectors, in float64.
 
-The products give the weighted column sums and apply the centring operator. SciPy's own
-would first copy float32 data to float64. The order of the additions depends on the matrix
+They give the weighted column sums and apply the centring operator. SciPy's own would
+first copy float32 data to float64. The order of the additions depends on the matrix
 alone, not on the number of threads.
 """
 
 cimport cython
 cimport numpy as cnp
 
-from rowscale._kernels.compiler cimport (
-    FE_UNDERFLOW,
-    feclearexcept,
-    fetestexcept,
-    inlined,
-    prefetch,
-)
+from rowscale._kernels.compiler cimport inlined, prefetch
 from rowscale._kernels.grid cimport Grid, as_doubles, grid_of
 from rowscale._kernels.check_indices cimport (
     Indices,
@@ -25,7 +19,6 @@ from rowscale._kernels.check_indices cimport (
     packed,
     segment_of,
 )
-from rowscale._kernels.norm_terms cimport L2, MAX, SUM, Kind, join, kind_of, read_line, term
 from rowscale._kernels.rowscale_pool cimport Job, run, share
 
 import numpy as np
@@ -41,7 +34,6 @@ cdef enum Route:
     SEGMENTS_FROM_INDICES  # out[segment] += value * vector[index]
     INDICES_FROM_SEGMENTS  # out[index] += value * vector[segment]
     INDICES_FROM_INDICES  # out[index] += value * vector[other index]
-    INDICES_FROM_TERMS  # out[index] joins the term of the value, times vector[index] if any
 
 
 cdef struct Operands:
@@ -50,45 +42,6 @@ cdef struct Operands:
     const double* vector
     double scale
     Py_ssize_t n_in, n_out
-    Kind kind
-
-
-cdef inline inlined scatter_terms(
-    const double* values, Indices indices, Py_ssize_t first, Py_ssize_t last, Kind kind,
-    bint far, double* out,
-) noexcept nogil:
-    cdef Py_ssize_t k, index
-    for k in range(first, last):
-        if far:
-            prefetch(out, 8 * index_at(indices, min(k + 64, indices.length - 1)))
-        index = index_at(indices, k)
-        out[index] = join(kind, out[index], term(kind, values[k - first]))
-
-
-cdef inline inlined add_terms(
-    const Operands* operands, Indices indices, Py_ssize_t first, Py_ssize_t last,
-    double* spare, double* out,
-) noexcept nogil:
-    cdef const double* values = spare
-    cdef Kind kind = operands.kind
-    cdef bint far = operands.n_out > 1 << 16
-    cdef Grid no_mask = operands.data
-    cdef Py_ssize_t k
-    no_mask.data = NULL
-    if operands.vector or operands.data.kind == b"c":
-        read_line(operands.data, no_mask, first, last - first, 1, spare)
-    else:
-        values = as_doubles(&operands.data, first, last - first, spare)
-    for k in range(first, last if operands.vector else first):
-        spare[k - first] *= operands.vector[index_at(indices, k)]
-    if kind == L2:
-        scatter_terms(values, indices, first, last, L2, far, out)
-    elif kind == SUM:
-        scatter_terms(values, indices, first, last, SUM, far, out)
-    elif kind == MAX:
-        scatter_terms(values, indices, first, last, MAX, far, out)
-    else:
-        scatter_terms(values, indices, first, last, kind, far, out)
 
 
 cdef inline inlined accumulate(
@@ -105,7 +58,7 @@ cdef inline inlined accumulate(
     cdef int line
     cdef Py_ssize_t bound = operands.n_in if route == SEGMENTS_FROM_INDICES else operands.n_out
     cdef Py_ssize_t first, last = start, k, end, segment = 0
-    if route == SEGMENTS_FROM_INDICES or route == INDICES_FROM_SEGMENTS:
+    if route != INDICES_FROM_INDICES:
         segment = segment_of(major, start)
     while last < stop:
         first = last
@@ -115,9 +68,6 @@ cdef inline inlined accumulate(
         ):
             failed[0] = True
             return
-        if route == INDICES_FROM_TERMS:
-            add_terms(operands, indices, first, last, spare, out)
-            continue
         values = as_doubles(data, first, last - first, spare)
         k = first
         if route == INDICES_FROM_INDICES:
@@ -157,7 +107,7 @@ cdef class Product(Job):
     cdef Indices indices
     cdef double[:, ::1] out
     cdef Route route
-    cdef bint failed, underflowed
+    cdef bint failed
 
     cdef Py_ssize_t boundary(self, Py_ssize_t part) noexcept nogil:
         cdef Py_ssize_t entry = share(self.indices.length, part, self.n_parts)
@@ -172,43 +122,11 @@ cdef class Product(Job):
         cdef double* out = &self.out[0 if self.route == SEGMENTS_FROM_INDICES else part, 0]
         cdef Operands* operands = &self.operands
         cdef Indices indices = self.indices
-        feclearexcept(FE_UNDERFLOW)
         if is_packed(indices, False):
             indices = packed(indices, False)
             accumulate(operands, indices, out, start, stop, self.route, &self.failed)
         else:
             accumulate(operands, indices, out, start, stop, self.route, &self.failed)
-        if fetestexcept(FE_UNDERFLOW):
-            self.underflowed = True
-
-    cdef Py_ssize_t plan_scatter(self, Py_ssize_t spare_bytes) noexcept:
-        """Each part needs a result of its own; `spare_bytes` is the room for them."""
-        self.n_parts = max(1, min(
-            self.n_parts, spare_bytes // max(1, 8 * self.operands.n_out),
-            <Py_ssize_t>MAX_SCATTER_PARTS,
-        ))
-        if self.n_parts == 3:  # would leave one of two cores idle for half the time
-            self.n_parts = 2
-        return self.n_parts
-
-
-def sparse_totals(
-    cnp.ndarray data, cnp.ndarray indices, Py_ssize_t length, str name, cnp.ndarray scales,
-    partials, Py_ssize_t n_threads,
-):
-    """As `dense_totals`, for entries in the lines `indices`; or None for a bad index."""
-    cdef Product job = Product.__new__(Product)
-    job.route, job.indices = INDICES_FROM_TERMS, indices_of(indices)
-    job.operands.data, job.operands.kind = grid_of(data), kind_of(name)
-    job.operands.vector = NULL if scales is None else <double*>scales.data
-    job.operands.n_out = length
-    if job.indices.length and not length:
-        return None
-    job.set_cost(48 * job.indices.length)
-    job.plan_scatter(max(1 << 19, 16 * length) if partials is None else 0)
-    job.out = partials = np.zeros((job.n_parts, length)) if partials is None else partials
-    run([job], n_threads)
-    return None if job.failed else (partials, job.underflowed)
 
 
 def sparse_product(
@@ -218,6 +136,7 @@ def sparse_product(
     """`out[targets] += data * (vector[sources] * scale)`, or None for a bad index.
 
     Where `sources` or `targets` is None, the segments of the checked `indptr` stand in.
+    To scatter, each part needs a result of its own; `spare_bytes` is the room for them.
     """
     cdef Product job = Product.__new__(Product)
     cdef cnp.ndarray doubles = cnp.PyArray_FROM_OTF(
@@ -240,7 +159,13 @@ def sparse_product(
     if job.indices.length and not length:
         return None
     job.set_cost(48 * job.indices.length)
-    n_partials = 1 if job.route == SEGMENTS_FROM_INDICES else job.plan_scatter(spare_bytes)
+    cdef Py_ssize_t n_partials = 1
+    if job.route != SEGMENTS_FROM_INDICES:
+        n_partials = job.n_parts = max(1, min(
+            job.n_parts, spare_bytes // max(1, 8 * length), <Py_ssize_t>MAX_SCATTER_PARTS
+        ))
+        if n_partials == 3:  # would leave one of two cores idle for half the time
+            n_partials = job.n_parts = 2
     out = np.zeros((n_partials, length))
     job.out = out
     run([job], n_threads)

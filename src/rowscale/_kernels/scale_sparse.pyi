@@ -18,7 +18,8 @@ class GatherScaling(Job):
         target: _Array,
         factors: _Array,
         indices: _Array,
-        indptr: _Array | None = None,
+        indptr: _Array | None,
+        n_threads: int,
     ) -> None: ...
 
 class BlockScaling(Job):

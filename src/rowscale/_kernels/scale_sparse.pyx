@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 
-from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch
+from rowscale._kernels.compiler cimport cloned, expect, inlined, prefetch, prefetch_once
 from rowscale._kernels.grid cimport advance, holds, longdouble, magnitude
 from rowscale._kernels.check_indices cimport (
     Indices,
@@ -13,13 +13,24 @@ from rowscale._kernels.check_indices cimport (
     packed,
     segment_of,
 )
-from rowscale._kernels.rowscale_pool cimport ceil_div, share
+from rowscale._kernels.rowscale_pool cimport share
 from rowscale._kernels.scale_tile cimport (
     Scaling,
     Tile,
     factor_t,
     is_direct,
     scale_tile,
+)
+from rowscale._kernels.segment_bands cimport (
+    NEAR_BYTES,
+    STREAM_AHEAD,
+    Run,
+    Walk,
+    count_bands,
+    next_run,
+    prefetch_rest,
+    walk_of,
+    whole_run,
 )
 
 import numpy as np
@@ -30,10 +41,6 @@ cdef enum:
     BLOCK = 256  # values whose factors are laid out in a buffer at a time
     LONG_SEGMENT = 64  # from here on, a loop per segment beats the buffer
     GATHER_AHEAD = 96  # entries; enough misses in flight to hide main memory
-    STREAM_AHEAD = 256  # entries
-    NEAR_BYTES = 1 << 20  # factors that the L2 cache holds
-    UNBANDED_BYTES = 12 << 20  # factors that the L3 cache holds beside the streams
-    SHORTEST_RUN = 2048  # entries; shorter runs cost more in misses than bands save
 
 ctypedef fused value_t:
     float
@@ -142,14 +149,14 @@ cdef class SegmentScaling(Scaling):
 
 cdef inline inlined gather_packed(
     const value_t* source, value_t* target, Indices indices, const factor_t* factors,
-    Py_ssize_t start, Py_ssize_t stop, bint far,
+    Run span, bint far,
 ) noexcept nogil:
     cdef value_t[8] result
-    cdef Py_ssize_t k
+    cdef Py_ssize_t start = span.start, stop = span.stop, lead = span.later - start, k
     cdef int j
     while start + 8 <= stop:
-        prefetch(source, (start + STREAM_AHEAD) * sizeof(value_t))
-        prefetch(indices.data, (start + 2 * STREAM_AHEAD) * indices.stride)
+        prefetch_once(source, (start + lead) * sizeof(value_t))
+        prefetch_once(indices.data, (start + lead + far * STREAM_AHEAD) * indices.stride)
         if far and start + GATHER_AHEAD + 8 <= indices.length:
             for j in range(8):
                 prefetch(factors + index_at(indices, start + GATHER_AHEAD + j), 0)
@@ -162,22 +169,21 @@ cdef inline inlined gather_packed(
         target[k] = <value_t>(source[k] * factors[index_at(indices, k)])
 
 
-cdef void gather_reals(
+cdef cloned gather_reals(
     const value_t* source, value_t* target, Indices indices, const factor_t* factors,
-    Py_ssize_t start, Py_ssize_t stop, bint far,
+    Run span, bint far,
 ) noexcept nogil:
     if is_packed(indices, False):
-        gather_packed(source, target, packed(indices, False), factors, start, stop, far)
+        gather_packed(source, target, packed(indices, False), factors, span, far)
     else:
-        gather_packed(source, target, indices, factors, start, stop, far)
+        gather_packed(source, target, indices, factors, span, far)
 
 
 cdef void gather(
-    const Tile* whole, Indices indices, const factor_t* factors,
-    Py_ssize_t start, Py_ssize_t stop, bint far,
+    const Tile* whole, Indices indices, const factor_t* factors, Run span, bint far
 ) noexcept nogil:
     cdef factor_t[BLOCK] gathered
-    cdef Py_ssize_t k, n, size = whole.source.itemsize
+    cdef Py_ssize_t start = span.start, stop = span.stop, k, n, size = whole.source.itemsize
     cdef void* source = whole.source.data
     cdef void* target = whole.target.data
     expect(holds(&whole.source, 1, stop) and holds(&whole.target, 1, stop))
@@ -189,15 +195,15 @@ cdef void gather(
         and whole.source.stride == whole.target.stride == size
     ):
         if size == sizeof(double):
-            gather_reals(<double*>source, <double*>target, indices, factors, start, stop, far)
+            gather_reals(<double*>source, <double*>target, indices, factors, span, far)
             return
         if size == sizeof(float):
-            gather_reals(<float*>source, <float*>target, indices, factors, start, stop, far)
+            gather_reals(<float*>source, <float*>target, indices, factors, span, far)
             return
     while start < stop:
         n = min(stop - start, <Py_ssize_t>BLOCK)
         for k in range(start, start + n):
-            prefetch(source, k * whole.source.stride)
+            prefetch(source, (k + span.later - span.start) * whole.source.stride)
             if far and k + GATHER_AHEAD < indices.length:
                 prefetch(factors + index_at(indices, k + GATHER_AHEAD), 0)
             gathered[k - start] = factors[index_at(indices, k)]
@@ -209,62 +215,53 @@ cdef void gather(
 cdef class GatherScaling(Scaling):
     """Scale `source[k]` by `factors[indices[k]]`: CSC rows, CSR columns and COO.
 
-    With `indptr` and many factors, the job visits the first fraction of every segment,
-    then the second, and so on. In sorted segments those entries use about the same band
-    of factors, which stays in the cache. Any other order is only slower.
+    An `indptr` lets the entries be visited in bands.
     """
 
     cdef Indices indices, indptr
-    cdef Py_ssize_t n_bands, n_groups
+    cdef Py_ssize_t n_bands
     cdef bint far
 
     def __init__(
         self, cnp.ndarray source, cnp.ndarray target, cnp.ndarray factors,
-        cnp.ndarray indices, cnp.ndarray indptr=None,
+        cnp.ndarray indices, cnp.ndarray indptr, Py_ssize_t n_threads,
     ):
         cdef Py_ssize_t factor_bytes = cnp.PyArray_NBYTES(factors)
         self.bind(source, target, factors)
         self.arrays += [indices, indptr]
         self.indices = indices_of(indices)
-        self.far = factor_bytes > NEAR_BYTES
         self.set_cost(self.cost + 24 * self.indices.length)
         self.n_bands = 1
-        if indptr is not None and factor_bytes > UNBANDED_BYTES:
+        if indptr is not None:
             self.indptr = indices_of(indptr)
-            self.n_bands = max(1, min(
-                factor_bytes // NEAR_BYTES,
-                self.indices.length // self.indptr.length // SHORTEST_RUN,
-            ))
-        self.n_groups = ceil_div(self.n_parts, self.n_bands)
-        self.n_parts = self.n_groups * self.n_bands
+            self.n_bands = count_bands(self.indptr, factor_bytes)
+        self.far = factor_bytes > NEAR_BYTES and self.n_bands == 1
+        if self.n_bands > 1:  # the threads go through them side by side, and share the cache
+            self.n_parts = min(self.n_parts, n_threads)
 
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
-        cdef Py_ssize_t band = part // self.n_groups, group = part % self.n_groups
-        cdef Py_ssize_t start = share(self.indices.length, group, self.n_groups)
-        cdef Py_ssize_t stop = share(self.indices.length, group + 1, self.n_groups)
+        cdef Py_ssize_t start = share(self.indices.length, part, self.n_parts), band
+        cdef Py_ssize_t stop = share(self.indices.length, part + 1, self.n_parts)
+        cdef Run span = whole_run(start, stop)
+        cdef Walk walk
         if self.n_bands == 1:
-            self.run_entries(start, stop)
+            self.run_entries(span)
             return
-        cdef Py_ssize_t segment = segment_of(self.indptr, start), length
-        cdef Py_ssize_t first = index_at(self.indptr, segment)
-        while first < stop:
-            segment += 1
-            length = index_at(self.indptr, segment) - first
-            self.run_entries(
-                max(start, first + share(length, band, self.n_bands)),
-                min(stop, first + share(length, band + 1, self.n_bands)),
-            )
-            first += length
+        for band in range(self.n_bands):
+            walk = walk_of(self.indptr, start, stop, band, self.n_bands)
+            while next_run(&walk, &span):
+                prefetch_rest(span, &self.whole.source, self.indices)
+                self.run_entries(span)
 
-    cdef void run_entries(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef void run_entries(self, Run span) noexcept nogil:
         cdef Tile* whole = &self.whole
         cdef const void* factors = whole.factors
         if whole.factor_size == sizeof(double):
-            gather(whole, self.indices, <double*>factors, start, stop, self.far)
+            gather(whole, self.indices, <double*>factors, span, self.far)
         elif whole.factor_size == sizeof(float):
-            gather(whole, self.indices, <float*>factors, start, stop, self.far)
+            gather(whole, self.indices, <float*>factors, span, self.far)
         else:
-            gather(whole, self.indices, <longdouble*>factors, start, stop, self.far)
+            gather(whole, self.indices, <longdouble*>factors, span, self.far)
 
 
 @cython.final

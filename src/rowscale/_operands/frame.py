@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from rowscale._kernels.reduce_sparse import sparse_totals
+from rowscale._kernels.norm_scatter import sparse_totals
 from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._norms import Norm, Totals, measured
@@ -113,7 +113,7 @@ class Frame(Operand):
         for values, rows in sparse.values():
             norm.check_dtype(self.name, values.dtype, values.dtype.kind == "c")
             totals.append(
-                sparse_totals(values, rows, self.shape[0], norm.name, scales, partials, 1)
+                sparse_totals(values, rows, self.shape[0], norm.name, scales, partials=partials)
             )
         return partials, any(underflowed for _, underflowed in totals)
 

@@ -210,6 +210,5 @@ def _job(source: Structure, target: Array, factors: Array, axis: int) -> Job:
         return BlockScaling(data, target, factors, index if axis else source.indptr, axis)
     if index is None:
         return SegmentScaling(data, target, factors, source.indptr)
-    # Bands would take several passes through a file.
-    indptr = None if is_mapped(data) or is_mapped(target) else source.indptr
-    return GatherScaling(data, target, factors, index, indptr)
+    indptr = None if is_mapped(target) else source.indptr_for_bands()
+    return GatherScaling(data, target, factors, index, indptr, source.n_threads)

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from rowscale._kernels.check_duplicates import are_distinct, are_pairs_rising
 from rowscale._kernels.norm_lines import SegmentNorms
-from rowscale._kernels.reduce_sparse import sparse_totals
+from rowscale._kernels.norm_scatter import sparse_totals
 from rowscale._kernels.rowscale_pool import run
 from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.sparse_structure import Structure
@@ -46,14 +46,18 @@ class SparseNorms:
     def _totals(self, scales: Array | None) -> Totals:
         source = self.source
         add = partial(sparse_totals, length=self.n_lines, name=self.norm.name, scales=scales)
+        if self.norm.name == "sum" or not self.adds_up:  # or the search for duplicates has
+            source.check_all_indices()
         if self.adds_up and self.index is not None and source.format != "bsr":
-            totals = add(source.data, self.index, partials=None, n_threads=source.n_threads)
-            return totals or source.refuse_indices()
-        source.check_all_indices()
+            return add(
+                source.data,
+                self.index,
+                indptr=source.indptr_for_bands(),
+                n_threads=source.n_threads,
+            )
         partials, underflowed = np.zeros((1, self.n_lines)), False
         for values, *places in source.entries() if self.adds_up else self._summed():
-            totals = add(values, places[1 - self.norm.axis], partials=partials, n_threads=1)
-            underflowed |= (totals or source.refuse_indices())[1]
+            underflowed |= add(values, places[1 - self.norm.axis], partials=partials)[1]
         return partials, underflowed
 
     def _summed(self) -> Iterator[Entries]:

@@ -16,6 +16,7 @@ from rowscale._kernels.check_indices import (
     first_out_of_range,
     is_native_index,
 )
+from rowscale._kernels.check_overlap import is_mapped
 from rowscale._validation import Array, check_numeric
 
 _CHUNK = 8192  # entries at a time where NumPy does the work, to bound its temporaries
@@ -112,10 +113,9 @@ class Structure:
         for axis in self.indices:
             self.check_indices(axis)
 
-    def refuse_indices(self) -> NoReturn:
-        """For a kernel that has met a bad index."""
-        self.check_all_indices()
-        raise RuntimeError(f"{self.name} changed during the call")
+    def indptr_for_bands(self) -> Array | None:
+        """None for data in a file, through which bands would take several passes."""
+        return None if is_mapped(self.data) else self.indptr
 
     def named_indices(self) -> list[tuple[str, Array]]:
         label = f"the index arrays of {self.name}"

@@ -39,7 +39,8 @@ def sum_along(
             n_threads=source.n_threads,
         )
         if part is None:
-            source.refuse_indices()
+            source.check_all_indices()  # names the bad index
+            raise RuntimeError(f"{source.name} changed during the call")
         parts.append(part)
     return from_reals(parts)
 
