@@ -371,3 +371,20 @@ def test_a_bad_index_is_refused_before_any_write(format, position, index, axis, 
     assert_refused("out of range", normalize, X, axis=axis, inplace=True)
     if format == ("csc" if axis else "csr"):
         assert_refused("out of range", normalize, X, "sum", axis=axis, inplace=True)
+
+
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("scale", [2.0**-149, 2.0**125])
+def test_float32_whose_factors_are_beyond_its_range(convert, scale):
+    result = normalize(convert(np.float32([[3, 4]]) * np.float32(scale)))
+    assert_same(to_numpy(result), np.float32([[0.6, 0.8]]))
+
+
+@pytest.mark.parametrize("n_rows", [140_000, 1_600_000])
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_rows_measured_in_bands(n_rows, dtype):
+    rng = np.random.default_rng(0)
+    columns = [np.unique(rng.integers(n_rows, size=n)) for n in (9001, 0, 3, 4000, 0)]
+    indices, indptr = np.concatenate(columns), np.cumsum([0, *map(len, columns)])
+    X = sp.csc_array((values(len(indices), dtype), indices, indptr), (n_rows, 5))
+    assert_allclose(norms(X, "l1"), abs(X.astype(float)).sum(axis=1), rtol=1e-15)

@@ -45,14 +45,15 @@ cdef inline inlined count_falls(
     cdef Py_ssize_t before = start, allowed = 0, n_falls = 0
     cdef lane_t faults = 0, value, count
     while start < stop:
-        end, count = min(start + BLOCK, stop), 0
+        end, count = min(start + 256, stop), 0
+        for k in range(0, 256, 16):
+            prefetch(indices.data, (start + BLOCK + k) * indices.stride)
         for k in range(start, end):
             value = <lane_t>index_at(indices, k + 1)
             count += value <= <lane_t>index_at(indices, k)
             faults |= value | (last - value)
         here = index_at(indptr, segment)
         while here <= end:
-            prefetch(indices.data, (here + BLOCK) * indices.stride)
             allowed += (here != before) & (
                 index_at(indices, here) <= index_at(indices, here - 1)
             )

@@ -6,6 +6,9 @@ array, a job only measures, into `norms`.
 
 cimport cython
 cimport numpy as cnp
+from libc.float cimport FLT_MAX, FLT_MIN
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from rowscale._kernels.check_indices cimport Indices, index_at, indices_of, segment_of
@@ -51,7 +54,11 @@ ctypedef fused value_t:
     float
     double
 
-cdef double[2 * LANES] KEPT = [1] * LANES + [0] * LANES
+cdef union Bits:
+    double value
+    int64_t bits
+
+cdef int64_t[2 * LANES] KEPT = [-1] * LANES + [0] * LANES
 
 
 cdef inline inlined add_lanes(
@@ -59,14 +66,15 @@ cdef inline inlined add_lanes(
 ) noexcept nogil:
     """The last step is masked, not a loop, whose exit would be mispredicted."""
     cdef double[LANES] lanes
-    cdef const double* kept
-    cdef double value
+    cdef const int64_t* kept
+    cdef Bits masked
     cdef Py_ssize_t last = (max(n, 1) - 1) & -n_lanes, start = 0
     cdef int k
     kept = KEPT + LANES - (n - last)
     for k in range(n_lanes):
-        value = x[last + k]
-        lanes[k] = term(kind, value if kept[k] != 0 else 0)
+        masked.value = x[last + k]
+        masked.bits &= kept[k]
+        lanes[k] = term(kind, masked.value)
     prefetch(x + last, AHEAD)
     while start < last:
         prefetch(x + start, AHEAD)
@@ -116,13 +124,25 @@ cdef cloned measure_lines(
         add_lines(x, starts, stops, n, L0, is_brief, totals)
 
 
+cdef cloned narrow_factors(
+    const double* factors, Py_ssize_t n, float* singles, Py_ssize_t* n_lost
+) noexcept nogil:
+    """Float32 data is scaled twice as fast by these, for half a unit in its last place."""
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        singles[i] = <float>factors[i]
+        count += 1 if fabs(factors[i]) < FLT_MIN else 0
+        count += 1 if fabs(factors[i]) > FLT_MAX else 0
+    n_lost[0] = count
+
+
 cdef class LineNorms(Job):
     cdef Tile whole
     cdef list arrays
     cdef Goal goal
     cdef Py_ssize_t n_lines, batch
     cdef double least
-    cdef bint is_brief, is_plain
+    cdef bint is_brief, is_plain, is_single
     cdef double* results
     cdef readonly object norms
     cdef readonly bint has_overflowed  # a norm is beyond a double's normal range
@@ -139,6 +159,7 @@ cdef class LineNorms(Job):
             self.results = <double*>cnp.PyArray_DATA(self.norms)
         else:
             self.whole.target = grid_of(target)
+            self.is_single = grid.real_size == self.whole.target.real_size == sizeof(float)
         self.is_plain = (
             grid.direct and grid.kind == b"f" and grid.stride == grid.itemsize <= 8
             and mask is None
@@ -201,6 +222,8 @@ cdef class LineNorms(Job):
     cdef void run_part(self, Py_ssize_t part) noexcept nogil:
         cdef Py_ssize_t first = self.first_line(part), stop = self.first_line(part + 1), n, i
         cdef double[BATCH] totals, factors
+        cdef float[BATCH] singles
+        cdef Py_ssize_t n_lost = 0
         cdef double* results
         cdef Tile line
         while first < stop:
@@ -212,7 +235,11 @@ cdef class LineNorms(Job):
             if finish(self.goal, totals, n, self.least, results) or self.rescue(
                 first, n, totals, results
             ):
-                if not self.results:
+                if self.is_single:
+                    narrow_factors(factors, n, singles, &n_lost)
+                if self.is_single and not n_lost:
+                    self.scale(first, n, singles, sizeof(float))
+                elif not self.results:
                     self.scale(first, n, factors, sizeof(double))
             first += n
 

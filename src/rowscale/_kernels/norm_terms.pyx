@@ -81,16 +81,19 @@ cdef inline inlined finish_each(
     const double* totals, Py_ssize_t n, bint is_squared, bint has_target, double target,
     double least, double* out, Py_ssize_t* n_odd,
 ) noexcept nogil:
+    """Comparisons are joined as numbers of a double's width, or they would stay scalar."""
     cdef Py_ssize_t i, count = 0
-    cdef double total, norm, factor
+    cdef double total, norm, size, low = 1e-300 if target else 0
     for i in range(n):
         total = totals[i]
         norm = sqrt(total) if is_squared else total
-        count += (fabs(total) < least) | (not fabs(total) <= DBL_MAX)
+        count += 1 if fabs(total) < least else 0
+        count += 0 if fabs(total) <= DBL_MAX else 1
         if has_target:
-            factor = target / norm
-            norm = factor if norm != 0 else 1
-            count += (target != 0) & ((fabs(norm) < 1e-300) | (fabs(norm) > 1e300))
+            size = target / norm
+            norm = size if norm != 0 else 1
+            count += 1 if fabs(norm) < low else 0
+            count += 1 if fabs(norm) > 1e300 else 0
         out[i] = norm
     n_odd[0] = count
 
