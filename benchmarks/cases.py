@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .inputs import dense, design, sparse
+from .inputs import dense, design, sparse, word_counts
 
 SCALING_TASKS = ("rescale_data", "scale_rows", "scale_columns", "center_and_rescale")
+NORMALIZING_TASKS = ("L2 rows", "L2 columns", "counts", "TF-IDF")
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,11 @@ class Case:
 
     @property
     def is_fit(self):
-        return self.task not in SCALING_TASKS
+        return self.task not in SCALING_TASKS + NORMALIZING_TASKS
 
     @property
     def axis(self):
-        return int(self.task == "scale_columns")
+        return int(self.task.endswith("columns"))
 
     def matrix(self):
         return self.make(self.n_rows, self.width, **self.options)
@@ -154,6 +155,24 @@ GROUPS = {
         Case("F order", dense, M, 20, F, task="center_and_rescale", mode="copy"),
         Case("dense", dense, M, 20, task="center_and_rescale"),
         Case("CSR", sparse, M, 20, task="center_and_rescale", mode="copy"),
+    ],
+    "Normalising": [
+        *(
+            Case(f"{format.upper()} float32", sparse, *shape, F32 | {"format": format}, task)
+            for task, format in [("L2 rows", "csr"), ("counts", "csr"), ("L2 rows", "csc")]
+            for shape in [(4 * M, 5), (500_000, 60), (20_000, 1500)]
+        ),
+        *(Case("dense", dense, *shape, task="L2 rows") for shape in DENSE_SHAPES),
+        Case("F order", dense, M, 20, F, "L2 rows"),
+        Case("dense", dense, M, 20, task="L2 columns"),
+        Case("CSR", sparse, M, 20, task="L2 columns"),
+        Case("CSR", sparse, 100, 20, task="L2 rows"),
+        Case(
+            "CSR int32 to float32", sparse, 20_000, 1500, {"dtype": np.int32}, "counts", "copy"
+        ),
+        Case("CountVectorizer's", word_counts, 100_000, 80, {"dtype": float}, "L2 rows"),
+        Case("CountVectorizer's", word_counts, 100_000, 80, {}, "TF-IDF", "copy"),
+        Case("CSC int64", sparse, 500_000, 30, CSC | {"dtype": np.int64}, "TF-IDF", "copy"),
     ],
     "Gram matrices": [
         *_fits("gram"),

@@ -58,6 +58,18 @@ def sparse(
     return scipy.sparse.csr_array(arrays, shape=(n_rows, n_columns)).asformat(format)
 
 
+def word_counts(n_rows, width, dtype=np.int64):
+    """Texts of some `width` words with Zipf's frequencies. Their indices come unsorted."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    rng = np.random.default_rng(0)
+    ends = rng.poisson(width, n_rows).cumsum()
+    words = rng.permutation(100_000)[(100_000 ** rng.random(ends[-1]) - 1).astype(int)]
+    texts = np.split(words, ends[:-1])
+    vectorizer = CountVectorizer(analyzer=np.ndarray.tolist, dtype=dtype)
+    return scipy.sparse.csr_array(vectorizer.fit_transform(texts))
+
+
 def _row_lengths(rng, n_rows, mean, kind):
     if kind == "heavy-tailed":
         return (rng.pareto(1.5, n_rows) * mean / 2 + 0.5).astype(int)

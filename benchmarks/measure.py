@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from . import containers, contenders, fits, limit, many
+from . import containers, contenders, fits, limit, many, normalizing
+from .cases import NORMALIZING_TASKS
 from .inputs import duplicate
 
 OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
@@ -20,10 +21,14 @@ RIVALS = {
     "PyTorch": contenders.pytorch,
     "Numba": contenders.numba_loop,
     "tabmat": fits.sandwich,
+    "scanpy": normalizing.normalize_total,
 }
 
 
 def contenders_for(case):
+    if case.task in NORMALIZING_TASKS:
+        rivals = {REFERENCE: normalizing.reference, "scanpy": normalizing.normalize_total}
+        return {OURS: normalizing.ours, **rivals}
     if case.n_fits:
         return {OURS: many.ours, "NumPy": many.numpy, "tabmat": many.sandwiches}
     if case.is_fit:
@@ -31,7 +36,8 @@ def contenders_for(case):
         return {OURS: fits.ours, **rivals}
     if case.container:
         return {OURS: containers.ours, REFERENCE: containers.reference}
-    return {OURS: contenders.ours, **RIVALS, LIMIT: limit.bare_pass}
+    rivals = {name: rival for name, rival in RIVALS.items() if name not in ("tabmat", "scanpy")}
+    return {OURS: contenders.ours, **rivals, LIMIT: limit.bare_pass}
 
 
 class Problem:
@@ -49,7 +55,7 @@ class Problem:
         else:
             self.vector = rng.uniform(0.5, 1.5, n).astype(case.weights)
         self.y = None
-        if not case.task.startswith("scale_"):
+        if not case.task.startswith(("scale_", *NORMALIZING_TASKS)):
             shape = n if case.n_targets == 1 else (n, case.n_targets)
             self.y = rng.random(shape).astype(float if case.n_fits else self.vector.dtype)
         if case.is_fit:
@@ -82,6 +88,8 @@ class Problem:
     @cached_property
     def _expected(self):
         """For X, its product with a random vector, which any format can give."""
+        if self.case.task in NORMALIZING_TASKS:
+            return normalizing.expected(self.case, self.X) @ self._probe, None
         if self.case.n_fits:
             return many.expected(self.case, self.X, self.y, self.vector), None
         case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
@@ -109,7 +117,11 @@ class Problem:
             X = (X if is_operator else np.asarray(X)) @ self._probe
             if issparse(result[0]) and self.case.task == "center_and_rescale":
                 X -= result[-1] * (result[2] @ self._probe)  # left to the solver
-        rounding = 20 * float(np.finfo(np.result_type(self.X.dtype, 1.0)).eps)
+        rounding = 20 * float(
+            np.finfo(
+                np.result_type(self.X.dtype, 1.0) if self.case.task != "counts" else np.float32
+            ).eps
+        )
         is_solved = self.case.is_fit and self.case.task != "gram" and not self.case.n_fits
         tolerance = 1e-3 if is_solved else max(1e-9, rounding)
         slacks = self._stock_errors if is_solved and issparse(self.X) else (0, 0)

@@ -30,7 +30,11 @@ def table(results):
         if LIMIT in seconds:
             row["Of limit"] = f"{seconds[LIMIT] / ours:.0%}"
         if not case.container:  # tracemalloc cannot see other libraries' allocators
-            names = (name for name in (OURS, REFERENCE, "NumPy") if name in memory)
+            names = (
+                name
+                for name in (OURS, REFERENCE, "NumPy", "scanpy", "tabmat")
+                if name in memory
+            )
             megabytes = (memory[name] / 1e6 for name in names)
             row["Extra MB (ref.)"] = "{:.1f} ({:.1f})".format(*megabytes, np.nan)
         rows.append(row)

@@ -17,7 +17,7 @@ from .support import sparse, values
 @pytest.fixture(autouse=True)
 def _without_slow_imports(monkeypatch):
     def without(name, *arguments, original=builtins.__import__, **options):
-        if name in ("torch", "numba", "tabmat"):
+        if name in ("torch", "numba", "tabmat", "scanpy"):
             raise ModuleNotFoundError(name=name)
         return original(name, *arguments, **options)
 
