@@ -21,6 +21,7 @@ def check(dense: Singles, counts: NDArray[np.int64], sparse: Sparse, df: pd.Data
     assert_type(scale_rows([[1]], 2), Floats)
     assert_type(scale_columns(sparse, 2), Sparse)
     assert_type(scale_columns(df, 2), pd.DataFrame)
+    assert_type(rowscale.normalize(sparse, "sum"), Sparse)
     assert_type(rescale_data(df, dense, 2)[:2], tuple[pd.DataFrame, Singles])
     assert_type(rescale_data(sparse, None, 2)[:2], tuple[Sparse, None])
     assert_type(center_and_rescale(dense, df, 2).X, Singles)

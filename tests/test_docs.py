@@ -3,6 +3,7 @@
 import doctest
 import os
 import re
+from importlib.util import find_spec
 
 import pytest
 
@@ -19,7 +20,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("module", [rowscale._scaling, rowscale._fitting, rowscale.sklearn])
+@pytest.mark.parametrize(
+    "module", [rowscale._scaling, rowscale._normalizing, rowscale._fitting, rowscale.sklearn]
+)
 def test_docstrings(module):
     result = doctest.testmod(module)
     assert result.attempted
@@ -34,7 +37,10 @@ def test_docstrings(module):
 def test_python_blocks(page, tmp_path):
     """The blocks of a page make one script, which checks itself with assertions."""
     script = tmp_path / "page.py"
-    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    code = [
+        x for x in blocks(page, "python") if "import scanpy" not in x or find_spec("scanpy")
+    ]
+    script.write_text("\n".join(code), encoding="utf-8")
     run_python("-W", "error::RuntimeWarning", script, cwd=tmp_path)
 
 
@@ -56,6 +62,7 @@ def test_links_lead_somewhere(page):
     [
         (["weighted_fit.py"], "agrees with scikit-learn"),
         (["memory_mapped.py", "--rows", 3000], "600,000 entries, dense, in place"),
+        (["anndata_normalize.py", "--cells", 6000], "6,000 cells sum to 10,000"),
         pytest.param(
             ["dask_fit.py", "--gigabytes", 0.1],
             "100% Completed",
