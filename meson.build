@@ -24,7 +24,7 @@ flags = {
 
 add_project_arguments(
   '-Xlanguage_level=3,cdivision=True,wraparound=False,initializedcheck=False',
-  '-Xauto_pickle=False,boundscheck=' + checked.to_string('True', 'False'),
+  '-Xfreethreading_compatible=True,auto_pickle=False,boundscheck=' + checked.to_string('True', 'False'),
   '-I', meson.current_source_dir() / 'src',
   language: 'cython',
 )

@@ -1,12 +1,13 @@
 import os
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import threadpoolctl
 
-from rowscale import rescale_data
+from rowscale import lstsq, normalize, rescale_data
 from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
 
@@ -190,3 +191,28 @@ def test_running_out_of_memory_writes_nothing(function):
         print(n_failures > 0, X[1:].min() == X[1:].max() == y[-1] != 1)
     """
     assert run_script(LARGE_INPUT + script) == "True True"
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="has a GIL")
+def test_the_gil_stays_off():
+    script = """
+        import sys, numpy as np, scipy.sparse as sp, rowscale
+        for X in np.eye(9), sp.csr_array(np.eye(9)):
+            rowscale.center_and_rescale(rowscale.normalize(X, axis=0), None, 1)
+            rowscale.lstsq(X, np.ones(9), groups=range(9))
+        print(sys._is_gil_enabled())
+    """
+    assert run_script(script) == "False"
+
+
+@pytest.mark.usefixtures("fine_grain")
+def test_fits_and_norms_from_many_threads_at_once():
+    X, y, W = values((600, 5)), values(600, seed=2), weights((600, 13))
+
+    def job(_):
+        fits = (lstsq(X, y, w, n_threads=3) for w in (W, W[:, 0]))
+        return np.vstack([*(fit.coef for fit in fits), normalize(X, axis=0, n_threads=3)])
+
+    with ThreadPoolExecutor(8) as pool:
+        for result in pool.map(job, range(200)):
+            assert_same(result, job(None))

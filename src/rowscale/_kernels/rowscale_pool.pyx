@@ -121,9 +121,8 @@ cdef struct Helper:
     bint called
 
 cdef struct Pool:
-    # Guarded by the GIL:
-    bint in_use  # by one call at a time; any other runs on its own thread
-    Py_ssize_t n_helpers
+    PyThread_type_lock lease  # held by one call at a time; any other runs on its own thread
+    Py_ssize_t n_helpers  # guarded by the lease
     # Guarded by the mutex:
     PyThread_type_lock mutex
     Crew* crew
@@ -212,12 +211,15 @@ cdef PyThread_type_lock new_lock(bint held) except NULL:
     return lock
 
 
-cdef Py_ssize_t hire(Py_ssize_t wanted) except -1:
+cdef Py_ssize_t hire(Py_ssize_t wanted) noexcept:
     """How many helpers there are: fewer than wanted if the system refuses a thread."""
     cdef Helper* helper
     while pool.n_helpers < min(wanted, <Py_ssize_t>MAX_HELPERS):
         helper = &pool.helpers[pool.n_helpers]
-        helper[0] = Helper(new_lock(True), False)
+        helper[0] = Helper(PyThread_allocate_lock(), False)
+        if not helper.alarm:
+            break
+        PyThread_acquire_lock(helper.alarm, WAIT_LOCK)
         if <long>PyThread_start_new_thread(serve, helper) == -1:
             PyThread_free_lock(helper.alarm)
             break
@@ -228,8 +230,8 @@ cdef Py_ssize_t hire(Py_ssize_t wanted) except -1:
 def start_afresh():
     """Forget the helpers, and any lock that they held: a forked child has neither."""
     pool.n_helpers = pool.n_helping = 0
-    pool.in_use = False
     pool.crew = NULL
+    pool.lease = new_lock(False)
     pool.mutex = new_lock(False)
     pool.finished = new_lock(True)
 
@@ -255,16 +257,16 @@ cpdef Py_ssize_t run(list jobs, Py_ssize_t n_threads) except -1:
         crew.n_steps = max(crew.n_steps, job.n_parts)
     crew.n_steps = max(crew.n_steps, min(crew.n_jobs, cost // part_bytes, 64))
     crew.size = max(1, min(crew.n_steps, cost // thread_bytes, n_threads))
-    if crew.size > 1:
-        crew.size = 1 if pool.in_use else 1 + hire(crew.size - 1)
-    if crew.size > 1:
-        pool.in_use = True
+    if crew.size > 1 and PyThread_acquire_lock(pool.lease, NOWAIT_LOCK):
+        crew.size = 1 + hire(crew.size - 1)
         with nogil:
             lead(&crew)
-        pool.in_use = False
-    elif cost < 1 << 16:  # quicker than giving up the GIL and winning it back
-        run_steps(&crew, 0, crew.n_steps)
+            PyThread_release_lock(pool.lease)
     else:
-        with nogil:
+        crew.size = 1
+        if cost < 1 << 16:  # quicker than giving up the GIL and winning it back
             run_steps(&crew, 0, crew.n_steps)
+        else:
+            with nogil:
+                run_steps(&crew, 0, crew.n_steps)
     return -1 if watch.is_interrupted else crew.size
