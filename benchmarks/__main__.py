@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import inputs
-from .cases import GROUPS, cases_for
-from .measure import Problem, best_times, contenders_for, peak_bytes
+from .cases import CASES, GROUPS, PUBLISHED, cases_for
+from .measure import Problem, WrongResult, best_times, contenders_for, peak_bytes
 from .report import Result, save_chart, table
 
 
@@ -30,22 +30,26 @@ def main(arguments=None):
     from tqdm import tqdm
 
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, help="a .npz, .mtx or .npy file")
-    parser.add_argument("-k", default="", help="only groups and cases with this text")
+    parser.add_argument("file", nargs="?", type=Path, help=", ".join(inputs.SUFFIXES))
+    parser.add_argument("-k", help="of all the groups and cases, those with this text")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender")
     parser.add_argument("--chart", type=Path, help="save a chart, such as speed.png")
     options = parser.parse_args(arguments)
     groups = GROUPS
+    if options.k is None:
+        groups = {job: [CASES[name] for name in names] for job, names in PUBLISHED.items()}
     if options.file:
         try:
-            groups = {options.file.name: cases_for(inputs.load(options.file))}
-        except (OSError, EOFError, ValueError) as error:
+            matrix = inputs.load(options.file)
+        except (OSError, ValueError) as error:
             parser.error(f"cannot read {options.file}: {error}")
+        shape = "{:,} x {:,}".format(*matrix.shape)
+        groups = {f"{options.file.name}: {shape}, {matrix.size:,} values": cases_for(matrix)}
     chosen = [
         (title, case)
         for title, cases in groups.items()
         for case in cases
-        if options.k.lower() in f"{title} {case.name}".lower()
+        if (options.k or "").lower() in f"{title} {case.name}".lower()
     ]
     if not chosen or options.rounds < 1:
         parser.error("nothing to time: -k matches no case, or --rounds is under 1")
@@ -53,7 +57,14 @@ def main(arguments=None):
     results, absent = {}, set()
     for title, case in (progress := tqdm(chosen, leave=False, disable=None)):
         progress.set_description(case.name)
-        if (result := compare(case, options.rounds, absent)).seconds:
+        try:
+            result = compare(case, options.rounds, absent)
+        except WrongResult as error:
+            if not options.file:
+                raise
+            absent.add(f"{case.name} ({error})")  # a badly conditioned fit, say
+            continue
+        if result.seconds:
             results.setdefault(title, []).append(result)
 
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy"))
@@ -63,7 +74,7 @@ def main(arguments=None):
     if absent:
         print(f"\nSkipped: {', '.join(sorted(absent))}", file=sys.stderr)
     if options.chart and results:
-        save_chart(next(iter(results.values())), options.chart)
+        save_chart([x for rows in results.values() for x in rows[:3]], options.chart)
 
 
 if __name__ == "__main__":

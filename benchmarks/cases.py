@@ -130,6 +130,7 @@ GROUPS = {
         Case("CSR complex128", sparse, M, 10, {"dtype": np.complex128}),
         Case("CSR int64 indices", sparse, M, 20, {"index": np.int64}),
         Case("CSC int64 indices", sparse, M, 20, CSC | {"index": np.int64}),
+        Case("CSC of 40k columns,", sparse, 4 * M, 4, CSC | {"n_columns": 40_000}),
         Case("CSR heavy-tailed", sparse, M, 20, {"rows": "heavy-tailed"}),
         Case("CSR mostly empty", sparse, 5 * M, 1, {"rows": "mostly empty"}),
         Case("CSR", sparse, M, 20, task="scale_rows"),
@@ -259,6 +260,34 @@ GROUPS = {
 }
 CASES = {case.name: case for group in GROUPS.values() for case in group}
 
+# For the manual. The first three of each job make the chart.
+PUBLISHED = {
+    "Rescaling": [
+        *("CSR 1M x 20", "CSC 1M x 20", "dense 5M x 3", "CSR 4M x 4", "CSR 100k x 200"),
+        *("CSC 4M x 4", "CSC 100k x 200", "CSC of 40k columns, 4M x 4", "dense 1M x 20"),
+        *("dense 20k x 1k", "CSR 1M x 20 copy", "dense 1M x 20 copy"),
+        *("center_and_rescale dense 1M x 20 copy", "CSR 100 x 20", "dense 100 x 20"),
+        *("dense 6.5k x 20", "torch 1M x 20", "pandas 1M x 20", "polars 1M x 20"),
+    ],
+    "Normalising": [
+        *("L2 rows CSR float32 500k x 60", "counts CSR float32 20k x 1.5k"),
+        *("L2 rows CSC float32 500k x 60", "L2 rows CSR float32 4M x 5"),
+        *("L2 rows CSR float32 20k x 1.5k", "L2 rows dense 1M x 20"),
+        *("L2 rows CountVectorizer's 100k x 80", "TF-IDF CountVectorizer's 100k x 80 copy"),
+        "counts CSR int32 to float32 20k x 1.5k copy",
+    ],
+    "Fitting": [
+        *("lstsq dense 500k x 30", "Ridge CSR of 100 columns, 2M x 5"),
+        *("200 replicates, dense 100k x 20", "1,000 replicates, dense 20k x 8"),
+        *("5,000 groups, dense 1M x 10", "5,000 groups, F order 1M x 10"),
+        *("200,000 groups, dense 2M x 3", "gram dense 500k x 30"),
+        *("gram CSR of 500 columns, 500k x 12", "gram CSC of 100 columns, 2M x 5"),
+        *("lstsq dense 40k x 300", "lstsq ill-conditioned 40k x 300", "Ridge dense 500k x 30"),
+        *("Lasso dense 40k x 300", "Ridge CSR of 50k columns, 500k x 30"),
+        *("gram dense 100 x 20", "lstsq dense 100 x 20"),
+    ],
+}
+
 
 def cases_for(matrix):
     """The cases for a user's own matrix. Triplets are also tried as CSR and CSC."""
@@ -266,10 +295,12 @@ def cases_for(matrix):
     forms = {format: matrix}
     if format == "coo":
         forms |= {"csr": matrix.tocsr(), "csc": matrix.tocsc()}
-    n_rows = matrix.shape[0]
-    width = round(matrix.size / n_rows)
+    jobs = [("rescale_data", "in place"), ("rescale_data", "copy")]
+    values = matrix if format == "dense" else matrix.data
+    if matrix.dtype in (np.float32, np.float64) and np.isfinite(values).all():  # as rivals need
+        jobs += [("L2 rows", "in place"), ("Ridge", "copy")]
     return [
-        Case(label, lambda *_, form=form: form, n_rows, width, mode=mode)
+        Case(label, lambda *_, form=form: form, *matrix.shape, {}, task, mode)
+        for task, mode in jobs
         for label, form in forms.items()
-        for mode in ("in place", "copy")
     ]

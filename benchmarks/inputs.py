@@ -1,8 +1,16 @@
 """Seeded matrices for the benchmarks."""
 
+import bz2
+import gzip
+import io
+import zipfile
+import zlib
+
 import numpy as np
 import scipy.io
 import scipy.sparse
+
+SUFFIXES = ".npy", ".npz", ".mtx", ".mtx.gz", ".mtx.bz2"
 
 
 def dense(n_rows, width, dtype=np.float64, layout="C"):
@@ -97,22 +105,41 @@ def duplicate(array):
     return np.ndarray(array.shape, array.dtype, base, strides=array.strides)
 
 
+def _read(path):
+    name = path.name.lower()
+    if name.endswith((".npy", ".npz")):
+        with path.open("rb") as file:
+            loaded = np.load(file)
+            if isinstance(loaded, np.ndarray):
+                return {"matrix": loaded}
+            return (
+                {"matrix": scipy.sparse.load_npz(path)} if "format" in loaded else dict(loaded)
+            )
+    opener = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
+    with opener(path, "rb") as file:
+        text = file.read()
+    return {"matrix": scipy.io.mmread(io.BytesIO(text), spmatrix=False)}
+
+
 def load(path):
     """A user's matrix, read into memory so that the file cannot be written to."""
-    if path.suffix == ".npy":
-        matrix = np.load(path)
-    elif path.suffix == ".npz":
-        with np.load(path) as archive:
-            if "format" in archive:
-                matrix = scipy.sparse.load_npz(path)
-            elif len(archive) == 1:
-                (matrix,) = archive.values()
-            else:
-                raise ValueError(f"it holds {list(archive)}; save one matrix by itself")
-    elif path.name.endswith((".mtx", ".mtx.gz")):
-        matrix = scipy.io.mmread(path, spmatrix=False)
-    else:
-        raise ValueError("expected a .npz, .mtx or .npy file")
+    if not path.name.lower().endswith(SUFFIXES):
+        raise ValueError(f"expected a name that ends in {', '.join(SUFFIXES)}")
+    size = path.stat().st_size
+    try:
+        arrays = _read(path)
+    except PermissionError:
+        raise
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"its {size:,} bytes are truncated or corrupt: {error}") from None
+    if len(arrays) != 1:
+        raise ValueError(f"it holds {list(arrays)}; save one matrix by itself")
+    (matrix,) = arrays.values()
     if matrix.ndim != 2 or matrix.dtype.kind not in "fciub" or 0 in matrix.shape:
         raise ValueError(f"expected a 2-D numeric matrix, not {matrix.shape} {matrix.dtype}")
+    matrix = (
+        getattr(scipy.sparse, f"{matrix.format}_array")(matrix)
+        if scipy.sparse.issparse(matrix)
+        else matrix
+    )
     return matrix if matrix.dtype.kind in "fc" else matrix.astype(np.float64)

@@ -25,6 +25,10 @@ RIVALS = {
 }
 
 
+class WrongResult(AssertionError):
+    pass
+
+
 def contenders_for(case):
     if case.task in NORMALIZING_TASKS:
         rivals = {REFERENCE: normalizing.reference, "scanpy": normalizing.normalize_total}
@@ -132,7 +136,7 @@ class Problem:
             if not np.allclose(
                 actual, expected, 0, max(tolerance * scale, slack), equal_nan=True
             ):
-                raise AssertionError(f"{name} gave a wrong result for {self.case.name}")
+                raise WrongResult(f"{name} gave a wrong result for {self.case.name}")
 
 
 def context_of(call):

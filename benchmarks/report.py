@@ -59,10 +59,11 @@ def save_chart(results, path):
     for number, (case, seconds, _) in enumerate(results, 1):
         axes = figure.add_subplot(n_rows, n_columns, number)
         names = [name for name in (OURS, *RIVALS, LIMIT) if name in seconds]
+        labels = ["scikit-learn" if name == REFERENCE else name for name in names]
         colours = [{OURS: "#d95f02", LIMIT: "#d9d9d9"}.get(x, "#7f9fbf") for x in names]
-        bars = axes.barh(names, [seconds[name] for name in names], color=colours)
+        bars = axes.barh(labels, [seconds[name] for name in names], color=colours)
         axes.bar_label(bars, [_duration(seconds[name]) for name in names], padding=3)
-        axes.set_title(case.name, loc="left", fontweight="bold")
+        axes.set_title(case.name, loc="left", fontweight="bold", fontsize=9)
         axes.set(xticks=[], xlim=(0, 1.4 * max(seconds.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)

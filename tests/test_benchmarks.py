@@ -1,6 +1,9 @@
 """The comparison command. Nothing here asserts a time."""
 
 import builtins
+import bz2
+import gzip
+import io
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import scipy.sparse as sp
 
 from benchmarks import measure
 from benchmarks.__main__ import main
-from benchmarks.cases import CASES, GROUPS
+from benchmarks.cases import CASES, GROUPS, PUBLISHED
 
 from .support import sparse, values
 
@@ -28,6 +31,7 @@ def _without_slow_imports(monkeypatch):
 
 def test_case_names_are_distinct():
     assert len(CASES) == sum(map(len, GROUPS.values()))
+    assert {name for names in PUBLISHED.values() for name in names} <= set(CASES)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +63,29 @@ def test_a_users_file_is_compared_and_left_alone(name, save, matrix, tmp_path, c
 def test_the_chart(tmp_path):
     main(["-k", "csr 100 x", "--rounds", "1", "--chart", str(tmp_path / "speed.png")])
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def contents(suffix):
+    matrix, file = sparse((3000, 40)), io.BytesIO()
+    if suffix == ".npy":
+        np.save(file, matrix.toarray())
+    else:
+        (sp.save_npz if suffix == ".npz" else scipy.io.mmwrite)(file, matrix)
+    return {".gz": gzip.compress, ".bz2": bz2.compress}.get(suffix[4:], bytes)(file.getvalue())
+
+
+@pytest.mark.parametrize("suffix", [".MTX", ".NPZ", ".npy", ".mtx.gz", ".MTX.GZ", ".mtx.bz2"])
+def test_file_names_shapes_jobs_and_truncation(suffix, tmp_path, capsys):
+    path, whole = tmp_path / f"A{suffix}", contents(suffix.lower())
+    path.write_bytes(whole)
+    main([str(path), "--rounds", "1"])
+    output = capsys.readouterr().out
+    assert all(word in output for word in ("3,000 x 40", "| L2 rows", "| Ridge"))
+    for size in 0, 3, len(whole) // 2:
+        path.write_bytes(whole[:size])
+        with pytest.raises(SystemExit):
+            main([str(path)])
+        assert "truncated" in capsys.readouterr().err
 
 
 def test_unreadable_files_are_explained(tmp_path, capsys):
