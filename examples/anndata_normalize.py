@@ -22,7 +22,7 @@ GENES, CHUNK = 20_000, 5000
 def add_normalized_layer(path):
     """A layer, so that the counts are never written over while they are being read."""
     with h5py.File(path, "r+") as file:
-        counts = anndata.experimental.read_elem_lazy(file["X"], chunks=(CHUNK, -1))
+        counts = anndata.experimental.read_elem_lazy(file["X"])
         scaled = rowscale.normalize(counts, "sum", target=1e4, dtype=np.float32)
         anndata.io.write_elem(file.require_group("layers"), "per_10k", scaled)
 

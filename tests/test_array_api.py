@@ -49,10 +49,13 @@ def _torch(device):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
-    yield SimpleNamespace(
-        put=lambda x: torch.tensor(x, device=device),
-        get=lambda x: x.numpy(force=True).copy(),
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        if device == "cpu:0":  # as a tensor on another device would be computed
+            patch.setattr("rowscale._operands.tensor.is_plain", lambda tensor: False)
+        yield SimpleNamespace(
+            put=lambda x: torch.tensor(x, device=device),
+            get=lambda x: x.numpy(force=True).copy(),
+        )
 
 
 def _jax(_):
@@ -73,6 +76,7 @@ BACKENDS = {
     "strict": (_strict, "CPU_DEVICE"),
     "strict device1": (_strict, "device1"),
     "torch": (_torch, "cpu"),
+    "torch by itself": (_torch, "cpu:0"),
     "torch cuda": (_torch, "cuda"),
     "cupy": (_cupy, None),
     "jax": (_jax, None),
@@ -542,7 +546,7 @@ def test_jax_traces_columns_of_weights(jax):
     ("shape", "dtype"), [((30_001, 5), "f4"), ((7, 3), "i2"), ((0, 3), "f8"), ((4,), "f8")]
 )
 def test_norms(backend, norm, axis, shape, dtype):
-    X = values(shape, dtype)
+    X, axis = values(shape, dtype), min(axis, len(shape) - 1)
     X[:1] = 0
     given = backend.put(X)
     lengths, result = norms(given, norm, axis=axis), normalize(given, norm, axis=axis, target=3)
@@ -589,3 +593,58 @@ def test_weights_of_very_different_sizes(backend):
         fit = lstsq(backend.put(design), y, W, fit_intercept=fit_intercept)
         expected = [exact_fit(design, y, w, fit_intercept)[0] for w in W.T]
         assert_allclose(backend.get(fit.coef), expected, rtol=1e-10)
+
+
+def test_cpu_tensors_get_the_kernels_bits(torch):
+    data = values((500, 4)), values(500, seed=2), weights(500)
+    X, y, w = map(torch.tensor, data)
+    for function in center_and_rescale, lstsq, gram:
+        for ours, expected in zip(function(X, y, w), function(*data), strict=True):
+            assert ours is expected is None or ours.tolist() == np.asarray(expected).tolist()
+    assert_same(norms(X.T[:, ::2]).numpy(), norms(data[0].T[:, ::2]))
+    assert lstsq(X, y, groups=w > 2).coef.shape == torch.Size([2, 4])
+    X.resize_(600, 4)  # which Tensor.numpy() would have forbidden
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda X: scale_rows(X[:, 0], 2, inplace=True),
+        lambda X: scale_rows(X * 1, 2, out=X),
+        lambda X: normalize(X, inplace=True),
+        lambda X: center_and_rescale(X, None, 2, inplace=True),
+    ],
+)
+def test_autograd_notices_a_write_by_the_kernels(torch, write):
+    X, coef = torch.ones(3, 2), torch.ones(2, requires_grad=True)
+    loss = (X @ coef).sum()
+    with pytest.raises(ValueError, match="overlap"):
+        rescale_data(X, X[:, 0], 2, inplace=True)
+    loss.backward(retain_graph=True)
+    write(X)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_tensors_that_are_more_than_their_memory(torch):
+    X, w = torch.ones(2, 2), np.array([2.0, 3])
+    expected = [[2, 2], [3, 3]]
+    assert torch.vmap(lambda x: scale_rows(x, w))(X[None])[0].tolist() == expected
+    with torch.autograd.forward_ad.dual_level():
+        dual = scale_rows(torch.autograd.forward_ad.make_dual(X, X), w)
+        assert torch.autograd.forward_ad.unpack_dual(dual).tangent.tolist() == expected
+    assert scale_rows((X * 1j).conj(), w).imag.tolist() == [[-2, -2], [-3, -3]]
+    assert scale_rows(X, w, dtype=torch.bfloat16).dtype == torch.bfloat16
+    assert lstsq(X, torch.ones(2, requires_grad=True)).coef.requires_grad
+    factors = torch.tensor(w)
+    assert scale_rows(X[0].double() * 2, factors, out=factors).tolist() == [4, 6]
+
+
+def test_extreme_targets_and_sums_that_cancel(backend):
+    X = np.array([[1e200, -1e200], [1e-200, -1e-200]])
+    assert_same(backend.get(normalize(backend.put(X), "sum", target=1e250)), X)
+    for size, target in (1e-90, 1e250), (1e90, 1e-250):
+        X = backend.put(np.array([[3, 4]]) * size)
+        result = normalize(X, target=backend.put(np.array(target)))
+        assert_allclose(backend.get(result), [[0.6 * target, 0.8 * target]], rtol=5e-16)

@@ -210,7 +210,7 @@ def test_every_container(convert, axis, norm):
     st.sampled_from(MODES),
 )
 def test_dense(shape, dtype, layout, norm, axis, mode):
-    X = values(shape, dtype)
+    X, axis = values(shape, dtype), min(axis, len(shape) - 1)
     if X.dtype.kind == "c" and norm == "sum":
         assert_refused("needs real data", normalize, X, norm, axis=axis, inplace=True)
         return
@@ -294,6 +294,8 @@ def test_a_1d_array_is_one_column(kind):
     assert to_numpy(norms(X)).tolist() == [3, 0, 4]
     assert to_numpy(norms(X, axis=-1)).tolist() == [5]
     assert_allclose(to_numpy(normalize(X, axis=0)), [0.6, 0, -0.8])
+    with pytest.raises(ValueError, match="pass axis=0"):
+        normalize(X)
 
 
 @pytest.mark.parametrize("norm", ["l1", "l2", "max"])
@@ -388,3 +390,21 @@ def test_rows_measured_in_bands(n_rows, dtype):
     indices, indptr = np.concatenate(columns), np.cumsum([0, *map(len, columns)])
     X = sp.csc_array((values(len(indices), dtype), indices, indptr), (n_rows, 5))
     assert_allclose(norms(X, "l1"), abs(X.astype(float)).sum(axis=1), rtol=1e-15)
+
+
+def test_dask_chunks_of_which_only_some_overflow():
+    result = normalize(da.from_array(np.array([[1, 1, 1.5e308, 1.5e308]]), (1, 2)))
+    assert_allclose(result.compute(), [[0, 0, 0.5**0.5, 0.5**0.5]], rtol=5e-16, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("format", "shape"), [("coo", (2000, 2**22)), ("coo", (2, 2)), ("csr", (1, 1000))]
+)
+def test_summing_duplicates_takes_a_few_bytes_an_entry(format, shape):
+    n, rng = 2_000_000, np.random.default_rng(0)
+    rows, columns = (rng.integers(k, size=n, dtype="i4") for k in shape)
+    arrays = ((rows, columns),) if format == "coo" else (columns, np.int32([0, n]))
+    X = getattr(sp, f"{format}_array")((np.ones(n), *arrays), shape)
+    expected = sp.linalg.norm(sp.csr_array(X.copy()), axis=1)
+    assert_allclose(norms(X), expected, rtol=1e-14)
+    assert peak_bytes(lambda: normalize(X, inplace=True)) < 5 * n

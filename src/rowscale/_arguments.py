@@ -13,12 +13,12 @@ from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
 
-def read_rows(X: Any, y: Any, threads: Threads) -> list[Operand]:
-    """X, and y unless it is None."""
-    design = read_operand("X", X, threads)
+def read_rows(X: Any, y: Any, threads: Threads, *others: Any) -> list[Operand]:
+    """X, and y unless it is None. `others` are the weights or factors, `out` and `dtype`."""
+    design = read_operand("X", X, threads).among((y, *others))
     if y is None:
         return [design]
-    response = read_operand("y", y, threads)
+    response = read_operand("y", y, threads).among((X, *others))
     if design.shape[0] != response.shape[0]:
         raise ValueError(f"X has {design.shape[0]} rows, but y has {response.shape[0]}")
     if response.index is not None:
@@ -123,15 +123,12 @@ def guard_from_out(name: str, vector: Vector, pairs: Any, writes: Writes) -> Non
     if type(values) is not np.ndarray:
         return
     for source, target in pairs:
-        if target is not None and (
-            target is source
-            or (
-                isinstance(target, np.ndarray)
-                and target.shape == values.shape
-                and same_view(np.asarray(target), values)
-            )
-        ):
+        if target is not None and target is source:
             return
+        if getattr(target, "shape", None) == values.shape:
+            out = find_operand("out", target, vector.threads)
+            if isinstance(out, Dense) and same_view(np.asarray(out.value), values):
+                return
     writes.read.append((name, values))
 
 

@@ -4,8 +4,6 @@ from math import isfinite
 from numbers import Integral, Real
 from typing import Any, Literal
 
-import numpy as np
-
 from rowscale._arguments import read_rows
 from rowscale._kernels.norm_terms import NAMES
 from rowscale._norms import Norm
@@ -45,7 +43,7 @@ def norms(X: Any, norm: Name = "l2", *, axis: int = 1, n_threads: int | None = N
     array([5., 2.])
     """
     (design,) = read_rows(X, None, read_threads(n_threads))
-    return design.norms(_read_norm(norm, axis, design))
+    return design.exported(design.norms(_read_norm(norm, axis, design)))
 
 
 def normalize(
@@ -82,17 +80,20 @@ def normalize(
     array([[ 0.,  0.],
            [25., 75.]])
     """
-    goal = target[()] if isinstance(target, np.ndarray) else target
-    if not isinstance(goal, Real):
+    if not (isinstance(target, Real) or getattr(target, "shape", None) == ()):
         raise TypeError(
             f"target must be one real number, not {target!r}; for a target for each row, "
             "pass target / norms(X) to scale_rows"
         )
-    if not isfinite(goal):
+    if not isfinite(target):
         raise ValueError(f"target must be finite, but is {target}")
     writes = Writes(inplace, out, dtype)
-    (design,) = read_rows(X, None, read_threads(n_threads))
-    aim = _read_norm(norm, axis, design, float(goal))
+    (design,) = read_rows(X, None, read_threads(n_threads), out, dtype)
+    aim = _read_norm(norm, axis, design, float(target))
+    if aim.axis == len(design.shape):
+        raise ValueError(
+            "a 1-D X is one column, so each value would be normalised on its own; pass axis=0"
+        )
     result = design.normalize(aim, into=X if inplace else out, writes=writes)
     writes.commit(design.threads.most)
     return result

@@ -88,7 +88,7 @@ def rescale_data(
         response = operands[1]
         y_result = response.transform(response.place(roots), 0, into=targets[1], writes=writes)
     writes.commit(design.threads.most)
-    return X_result, y_result, X_roots
+    return X_result, y_result, design.exported(X_roots)
 
 
 def scale_rows(
@@ -226,7 +226,8 @@ def center_and_rescale(
         response.place(roots), 0, offsets=y_offset, into=y_target, writes=writes
     )
     writes.commit(design.threads.most)
-    return CenteredData(X_result, y_result, X_offset, y_offset, X_roots)
+    offsets = design.exported(X_offset), response and response.exported(y_offset)
+    return CenteredData(X_result, y_result, *offsets, design.exported(X_roots))
 
 
 def _read_weighted(
@@ -234,7 +235,7 @@ def _read_weighted(
 ) -> tuple[list[Operand], Any, Vector]:
     """The operands, the target of each (None for a copy), and the weights."""
     X, y = data
-    operands = read_rows(X, y, read_threads(n_threads))
+    operands = read_rows(X, y, read_threads(n_threads), sample_weight, out, writes.dtype)
     given = 1.0 if sample_weight is None else sample_weight
     weights = read_vector("sample_weight", given, operands, 0)
     if writes.inplace:
@@ -250,7 +251,7 @@ def _read_weighted(
 def _scale(
     X: Any, factors: Any, axis: int, *, out: Any, writes: Writes, n_threads: int | None
 ) -> Any:
-    operands = read_rows(X, None, read_threads(n_threads))
+    operands = read_rows(X, None, read_threads(n_threads), factors, out, writes.dtype)
     vector = read_vector("factors", factors, operands, axis)
     if out is not None:
         guard_from_out("factors", vector, [(X, out)], writes)

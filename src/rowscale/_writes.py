@@ -9,6 +9,8 @@ import numpy as np
 from rowscale._kernels.write_queue import WriteQueue
 from rowscale._validation import result_dtype
 
+_NAMING_LIBRARIES = "torch", "array_api_strict", "pandas", "polars"  # of dtypes, not as NumPy
+
 
 class Writes(WriteQueue):
     tracked: tuple[Any, ...] = ()  # tensors whose writes autograd records
@@ -16,7 +18,7 @@ class Writes(WriteQueue):
     def dtype_name(self, name: str, is_complex: bool) -> str:
         """Of the `dtype` that was asked for, which may be from any library."""
         wanted = self.dtype
-        if type(wanted).__module__.partition(".")[0] in ("torch", "array_api_strict", "polars"):
+        if type(wanted).__module__.partition(".")[0] in _NAMING_LIBRARIES:
             text = str(wanted).rpartition(".")[2].lower()
         else:
             try:

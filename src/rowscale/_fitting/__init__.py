@@ -56,7 +56,8 @@ def gram(
     array([[ 5.,  8.],
            [ 8., 20.]])
     """
-    problem = _read_problem(read_rows(X, y, read_threads(n_threads)), sample_weight, groups)
+    operands = read_rows(X, y, read_threads(n_threads), sample_weight)
+    problem = _read_problem(operands, sample_weight, groups)
     return problem.shaped(problem.gram(bool(center)), "Xty", "yty", "y_offset")
 
 
@@ -93,7 +94,7 @@ def compress_data(
     >>> scipy.optimize.nnls(c.X, c.y)[0].round(4)
     array([0.8333, 0.    ])
     """
-    operands = read_rows(X, _required(y), read_threads(n_threads))
+    operands = read_rows(X, _required(y), read_threads(n_threads), sample_weight)
     given = 1.0 if sample_weight is None else sample_weight
     problem = _problem_for(operands, read_vector("sample_weight", given, operands, 0))
     return problem.shaped(problem.compress(bool(center)), "y", "y_offset")
@@ -151,7 +152,7 @@ def lstsq(
         raise TypeError(f"alpha must be one real number, not {alpha!r}")
     if not 0 <= float(penalty) < inf:
         raise ValueError(f"alpha must be finite and not negative, but is {alpha}")
-    operands = read_rows(X, _required(y), read_threads(n_threads))
+    operands = read_rows(X, _required(y), read_threads(n_threads), sample_weight)
     problem = _read_problem(operands, sample_weight, groups)
     fit = problem.lstsq(bool(fit_intercept), float(penalty))
     return problem.shaped(fit, "coef", "intercept", "rss")

@@ -67,15 +67,15 @@ class Problem(ABC):
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit: ...
 
     def shaped(self, result: Result, *names: str) -> Result:
-        """The result, with the named fields in the shape of the caller's y."""
-        if self.response is not None and len(self.response.shape) == 2:
-            return result
-        fields: dict[str, Any] = dict.fromkeys(names)
-        for name in names:
-            field = getattr(result, name)
-            if self.response is not None and field is not None:
-                fields[name] = field[0] if field.ndim == 1 else field[..., 0]
-        return result._replace(**fields)
+        """The result as the caller gets it, with the named fields in the shape of y."""
+        fields = result._asdict()
+        for name, field in fields.items():
+            if field is None or name == "groups":
+                continue
+            if name in names and (self.response is None or len(self.response.shape) == 1):
+                field = self.response and (field[0] if field.ndim == 1 else field[..., 0])
+            fields[name] = None if field is None else self.design.exported(field)
+        return type(result)(**fields)
 
 
 def check_room(n_features: int, n_values: int, n_fits: int = 1) -> None:

@@ -12,6 +12,7 @@ from rowscale._kernels.grid cimport (
     gather_doubles,
     grid_of,
     holds,
+    is_by_row,
     magnitude,
     transpose,
 )
@@ -63,10 +64,6 @@ cdef cloned pack_reals(
         shift = origin[j]
         for i in range(n):
             block[j * pitch + i] = x[j * across + i] - shift
-
-
-cdef inline bint is_by_row(const Grid* grid) noexcept nogil:
-    return magnitude(grid.stride) < magnitude(grid.line_stride)
 
 
 cdef void convert_rows(

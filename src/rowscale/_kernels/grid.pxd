@@ -54,6 +54,10 @@ cdef inline Py_ssize_t magnitude(Py_ssize_t stride) noexcept nogil:
     return -stride if stride < 0 else stride
 
 
+cdef inline bint is_by_row(const Grid* grid) noexcept nogil:
+    return magnitude(grid.stride) < magnitude(grid.line_stride)
+
+
 cdef inline bint holds(
     const Grid* grid, Py_ssize_t n_lines, Py_ssize_t width
 ) noexcept nogil:

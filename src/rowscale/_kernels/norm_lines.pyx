@@ -20,6 +20,7 @@ from rowscale._kernels.norm_terms cimport (
     L2,
     MAX,
     SUM,
+    Bits,
     Goal,
     Kind,
     finish,
@@ -53,10 +54,6 @@ cdef enum:
 ctypedef fused value_t:
     float
     double
-
-cdef union Bits:
-    double value
-    int64_t bits
 
 cdef int64_t[2 * LANES] KEPT = [-1] * LANES + [0] * LANES
 

@@ -1,6 +1,7 @@
 """What a value adds to a norm's total."""
 
 from libc.math cimport fabs
+from libc.stdint cimport int64_t
 
 from rowscale._kernels.grid cimport Grid
 
@@ -11,6 +12,10 @@ cdef enum Kind:
     SUM
     L0
     WEIGHTED  # no norm: the column sums that share the loops
+
+cdef union Bits:
+    double value
+    int64_t bits
 
 cdef Kind kind_of(str name) except *
 cdef void read_sizes(
@@ -43,7 +48,10 @@ cdef inline double term(Kind kind, double x) noexcept nogil:
 
 
 cdef inline double join(Kind kind, double a, double b) noexcept nogil:
-    """Either way, NaN wins."""
+    """Magnitudes are ordered as their bits are, with NaN above all."""
+    cdef Bits first, second
     if kind == MAX:
-        return a if (a > b) | (a != a) else b
+        first.value, second.value = a, b
+        first.bits = max(first.bits, second.bits)
+        return first.value
     return a + b

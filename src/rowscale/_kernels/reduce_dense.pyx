@@ -23,6 +23,7 @@ from rowscale._kernels.grid cimport (
     as_doubles,
     grid_of,
     holds,
+    is_by_row,
     magnitude,
     transpose,
 )
@@ -147,6 +148,24 @@ cdef cloned multiply(
         out[k] = weights[k] * scale
 
 
+cdef void add_converted_rows(
+    Grid grid, Grid mask, Py_ssize_t n_rows, Py_ssize_t n_columns, Kind kind, double* totals
+) noexcept nogil:
+    cdef double[8 * COLUMNS] rows
+    cdef Py_ssize_t size = sizeof(double), count, k
+    while n_rows:
+        count = min(n_rows, 8 * COLUMNS // n_columns)
+        for k in range(count):
+            read_line(grid, mask, 0, n_columns, 1, rows + k * n_columns)
+            advance(&grid, 1, 0)
+            if mask.data:
+                advance(&mask, 1, 0)
+        add_block(
+            <double*>rows, n_columns * size, size, NULL, count, n_columns, NULL, kind, totals
+        )
+        n_rows -= count
+
+
 cdef void add_grid(
     Grid grid, Grid mask, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
     const double* by_column, Kind kind, double* totals,
@@ -167,6 +186,8 @@ cdef void add_grid(
             <float*>grid.data, grid.line_stride, grid.stride,
             weights, n_rows, n_columns, origin, kind, totals,
         )
+    elif not by_column and n_columns >= 16 and is_by_row(&grid):
+        add_converted_rows(grid, mask, n_rows, n_columns, kind, totals)
     else:
         transpose(&grid)
         transpose(&mask)

@@ -9,6 +9,7 @@ class WriteQueue:
     inplace: bool
     dtype: Any
     steps: list[Callable[[], object]]
+    notices: list[Callable[[], object]]
     jobs: list[Job]
     read: list[tuple[str, NDArray[Any]]]
     def __init__(

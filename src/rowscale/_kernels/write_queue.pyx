@@ -16,6 +16,7 @@ cdef class WriteQueue:
     cdef readonly bint inplace
     cdef readonly object dtype  # that was asked for, or None
     cdef public list steps  # writes by other libraries
+    cdef public list notices  # calls that tell another library of our kernels' writes
     cdef public list jobs  # writes by our kernels, which follow them
     cdef public list read  # the caller's memory that must not change, as (name, array)
     cdef list written  # and that which will
@@ -24,7 +25,7 @@ cdef class WriteQueue:
         if inplace and out is not None:
             raise ValueError("out cannot be combined with inplace=True; pass only one")
         self.inplace, self.dtype = inplace, dtype
-        self.steps, self.jobs, self.read, self.written = [], [], [], []
+        self.steps, self.notices, self.jobs, self.read, self.written = [], [], [], [], []
 
     cpdef str target_name(self, str name):
         return name if self.inplace else f"out for {name}"
@@ -47,6 +48,8 @@ cdef class WriteQueue:
 
     def commit(self, Py_ssize_t n_threads):
         self.refuse_overlap()
+        for notice in self.notices:
+            notice()
         if not self.steps:
             run(self.jobs, n_threads)
             return

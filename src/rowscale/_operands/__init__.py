@@ -2,6 +2,7 @@
 
 import sys
 from array import array
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
@@ -14,7 +15,8 @@ from rowscale._threads import Threads
 __all__ = ["Dense", "Operand", "find_operand", "read_operand"]
 
 _DENSE = np.ndarray, list, tuple, range, memoryview, array, np.generic, Number
-_classes: dict[type, type[Operand]] = {}
+Reader = Callable[[str, Any, Threads], Operand]
+_classes: dict[type, Reader] = {}
 
 
 def read_operand(name: str, value: Any, threads: Threads) -> Operand:
@@ -50,7 +52,7 @@ def find_operand(name: str, value: Any, threads: Threads) -> Operand | None:
     return None
 
 
-def _class_for(kind: type) -> type[Operand] | None:
+def _class_for(kind: type) -> Reader | None:
     def is_from(library: str, *names: str) -> bool:
         # A library that is not imported yet cannot have made the value.
         return any(issubclass(kind, getattr(sys.modules.get(library), x, ())) for x in names)
@@ -73,7 +75,11 @@ def _class_for(kind: type) -> type[Operand] | None:
         from rowscale._operands.dask import DaskArray
 
         return DaskArray
-    if is_from("torch", "Tensor") or is_from("cupy", "ndarray"):
+    if is_from("torch", "Tensor"):
+        from rowscale._operands.tensor import read_tensor
+
+        return read_tensor
+    if is_from("cupy", "ndarray"):
         from rowscale._operands.array_api import DeviceArray
 
         return DeviceArray

@@ -13,7 +13,7 @@ from rowscale._norms import Norm
 from rowscale._operands import devices
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
-from rowscale._operands.device_norms import scaled_norms
+from rowscale._operands.device_norms import normalizing_steps, scaled_norms
 from rowscale._threads import Threads
 from rowscale._validation import Array, check_real, result_dtype
 from rowscale._weights import (
@@ -49,17 +49,12 @@ class DeviceArray(Operand):
     def transform(
         self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
-        return self._multiply(factors, axis, offsets=offsets, into=into, writes=writes)
+        return self._multiply([factors], axis, offsets=offsets, into=into, writes=writes)
 
     def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
         with devices.computing_on(self.value):
-            norms, scales = scaled_norms(self, norm)
-            ones = self.xp.ones_like(norms)
-            is_zero = norms == 0
-            factors = self.xp.where(
-                is_zero, ones, norm.target / self.xp.where(is_zero, ones, norms)
-            )
-        return self._multiply(factors, 1 - norm.axis, scales=scales, into=into, writes=writes)
+            steps = normalizing_steps(self, norm)
+        return self._multiply(steps, 1 - norm.axis, into=into, writes=writes)
 
     def measure(self, norm: Norm) -> Any:
         with devices.computing_on(self.value):
@@ -82,37 +77,31 @@ class DeviceArray(Operand):
         return getattr(self.xp, name)
 
     def _multiply(
-        self,
-        factors: Any,
-        axis: int,
-        *,
-        offsets: Any = None,
-        scales: Any = None,
-        into: Any,
-        writes: Writes,
+        self, steps: list[Any], axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
-        """`scales` are more factors, which come first."""
+        """By each vector of factors in turn."""
         xp, value, dtype = self.xp, self.value, self._dtype_for(writes)
-        wide = xp.result_type(self.dtype, factors.dtype) if offsets is None else offsets.dtype
+        wide = xp.result_type(self.dtype, steps[0].dtype) if offsets is None else offsets.dtype
         if dtype != self.dtype:
             wide = xp.result_type(wide, self.widest)
-        is_tracked = devices.needs_gradient(value, factors)
+        is_tracked = devices.needs_gradient(value, *steps)
         if axis == 0 and value.ndim == 2:
-            factors, scales = factors[:, None], scales if scales is None else scales[:, None]
+            steps = [factors[:, None] for factors in steps]
 
         def rows(part: slice) -> Any:
             # Autograd keeps what it multiplies, so that must not be written over.
             x = xp.astype(_take(value, part), wide, copy=is_tracked and into is not None)
             x = x if offsets is None else x - offsets
-            x = x if scales is None else x * (scales if axis else _take(scales, part))
-            return xp.astype(x * (factors if axis else _take(factors, part)), dtype, copy=False)
+            for factors in steps:
+                x = x * (factors if axis else _take(factors, part))
+            return xp.astype(x, dtype, copy=False)
 
-        is_one_step = offsets is None and scales is None and wide == value.dtype == dtype
-        parts = self.parts(factors)
+        is_one_step = offsets is None and len(steps) == 1 and wide == value.dtype == dtype
+        parts = self.parts(steps[0])
         with devices.computing_on(value):
             if into is not None:
                 self._claim(unwrapped(into), writes, is_tracked)
-                factors = xp.astype(factors, factors.dtype)  # a copy, if part of the target
+                steps = [xp.astype(x, x.dtype) for x in steps]  # copies, if in the target
             elif is_one_step or len(parts) == 1:
                 return rows(_WHOLE)
             else:
@@ -122,7 +111,7 @@ class DeviceArray(Operand):
             with devices.computing_on(value):
                 # Once X has a history, PyTorch fails on *= for another view of its base.
                 if into is value and is_one_step and not writes.tracked:
-                    value.__imul__(factors)
+                    value.__imul__(steps[0])
                     return
                 for part in parts:
                     into[part, ...] = rows(part)

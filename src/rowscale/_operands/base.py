@@ -81,6 +81,14 @@ class Operand(ABC):
         """The vector's values, where this operand computes."""
         return vector.packed()
 
+    def exported(self, result: Any) -> Any:
+        """A result that was computed beside this operand, as the caller should get it."""
+        return result
+
+    def among(self, arguments: tuple[Any, ...]) -> "Operand":
+        """The operand as it must be read beside the call's other arguments."""
+        return self
+
     def filled(self, into: Any, writes: Writes) -> tuple["Operand", Any]:
         """An operand and its target, such that centring gives an array, not an operator."""
         return self, into

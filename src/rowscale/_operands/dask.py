@@ -65,7 +65,7 @@ class DaskArray(Operand):
             *("ij", self.value, self.axes),
             new_axes={"j": 1} if len(self.shape) == 1 else None,
             adjust_chunks={"ij"[norm.axis]: 1},
-            meta=np.empty((0, 0)),
+            meta=np.empty((0, 0), np.longdouble),
         )
         return da.blockwise(
             partial(merged, norm),
@@ -207,7 +207,8 @@ def _normalize_chunk(call: _Call, norm: Norm, chunk: Any) -> Any:
 
 
 def _measure_chunk(call: _Call, norm: Norm, chunk: Any) -> Array:
-    return np.expand_dims(call.read(chunk)[0].measure(norm), norm.axis)
+    """All are long doubles, since Dask would round the others to the first chunk's dtype."""
+    return np.expand_dims(call.read(chunk)[0].measure(norm), norm.axis).astype(np.longdouble)
 
 
 def _summarise_chunk(

@@ -46,8 +46,26 @@ def scaled_norms(source: "DeviceArray", norm: Norm) -> tuple[Any, Any]:
     return xp.where(is_zero, squares, xp.sqrt(xp.where(is_zero, squares + 1, squares))), scales
 
 
+def normalizing_steps(source: "DeviceArray", norm: Norm) -> list[Any]:
+    """Factors to apply in turn. All but one are powers of two, for what would overflow."""
+    xp, (norms, scales) = source.xp, scaled_norms(source, norm)
+    is_zero, ones = norms == 0, xp.ones_like(norms)
+    fraction, exponent = frexp(norm.target or 0)
+    if abs(exponent) < 5 * _sixteenth(xp, norms.dtype):
+        fraction, exponent = norm.target or 0, 0
+    steps = [] if scales is None else [scales]
+    steps.append(2 ** bool(exponent) * fraction / xp.where(is_zero, ones, norms))
+    steps += [ones * 2.0 ** (exponent - 1)] if exponent else []
+    return [xp.where(is_zero, ones, factors) for factors in steps]
+
+
+def _sixteenth(xp: Any, dtype: Any) -> int:
+    """Of the largest exponent."""
+    return frexp(xp.finfo(dtype).max)[1] // 16
+
+
 def _scales_for(xp: Any, largest: Any) -> Any:
-    exponent = frexp(xp.finfo(largest.dtype).max)[1] // 16
+    exponent = _sixteenth(xp, largest.dtype)
     is_large = largest > 2.0 ** (5 * exponent)
     is_small = (largest < 2.0 ** (-5 * exponent)) & (largest > 0)
     if devices.is_false(xp.any(is_large | is_small)):

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import scipy.sparse
 
-from rowscale._kernels.check_duplicates import are_distinct, are_pairs_rising
+from rowscale._kernels.check_duplicates import are_distinct, are_pairs_rising, select_band
 from rowscale._kernels.norm_lines import SegmentNorms
 from rowscale._kernels.norm_scatter import sparse_totals
 from rowscale._kernels.rowscale_pool import run
@@ -61,20 +61,33 @@ class SparseNorms:
         return partials, underflowed
 
     def _summed(self) -> Iterator[Entries]:
-        """Bands of entries, with their duplicates summed in double precision."""
-        wide = np.complex128 if self.source.data.dtype.kind == "c" else np.float64
-        for band in filter(None, _bands(self.source)):
-            values, *places = map(np.concatenate, zip(*band, strict=True))
-            if not len(values):
-                continue
-            lines, others = places[1 - self.norm.axis], places[self.norm.axis]
-            if lines.max() - (first := lines.min()) < 8 * len(lines):
-                numbers, lines = np.arange(first, lines.max() + 1), lines - first
-            else:
-                numbers, lines = np.unique(lines, return_inverse=True)
-            matrix = scipy.sparse.csr_array((values.astype(wide), (lines, others)))
-            lines = numbers.repeat(np.diff(matrix.indptr))
-            yield matrix.data, lines, lines
+        """Bands of entries with their duplicates summed, on the way too if they pile up."""
+        for band in _bands(self.source):
+            held, size, limit = [], 0, 2 * max(_BAND, len(self.source.data) // _MOST_PASSES)
+            for entries in band:
+                held.append(entries)
+                if (size := size + len(entries[0])) > limit:
+                    held = [_sum_duplicates(held, self.norm.axis)]
+                    size = len(held[0][0])
+                    limit = max(limit, 2 * size)
+            if size:
+                yield _sum_duplicates(held, self.norm.axis)
+
+
+def _sum_duplicates(pieces: list[Entries], axis: int) -> Entries:
+    """In double precision. SciPy sorts within each line, once those are numbered closely."""
+    values, *places = map(np.concatenate, zip(*pieces, strict=True))
+    values = values.astype(np.complex128 if values.dtype.kind == "c" else float, copy=False)
+    lines, others = places[1 - axis], places[axis]
+    if (last := lines.max()) - (first := lines.min()) < 8 * len(lines):
+        numbers, lines = np.arange(first, last + 1, dtype=lines.dtype), lines - first
+    else:
+        numbers, lines = np.unique(lines, return_inverse=True)
+    matrix = scipy.sparse.csr_array((values, (lines, others)))
+    lines = numbers.repeat(np.diff(matrix.indptr))
+    return (
+        (matrix.data, lines, matrix.indices) if axis else (matrix.data, matrix.indices, lines)
+    )
 
 
 def _has_no_duplicates(source: Structure) -> bool:
@@ -90,19 +103,24 @@ def _has_no_duplicates(source: Structure) -> bool:
     )
 
 
-def _bands(source: Structure) -> Iterator[list[Entries]]:
+def _bands(source: Structure) -> Iterator[Iterator[Entries]]:
     """All the entries at a position are in one band, which is small beside the matrix."""
     if source.indptr is not None:
         marks = np.arange(0, len(source.data), max(1, _BAND // prod(source.data.shape[1:])))
         starts = source.indptr[source.indptr.searchsorted(marks.astype(source.indptr.dtype))]
         for start, stop in pairwise([*starts.tolist(), len(source.data)]):
-            yield list(source.entries(start, stop))
-        return
-    n_passes = min(source.data.size // max(_BAND, sum(source.shape) // 2), _MOST_PASSES)
-    last = (1 << max(0, n_passes - 1).bit_length()) - 1
-    for key in range(last + 1):
-        band = []
-        for values, rows, columns in source.entries():
-            own = ((rows + 2 * columns + (columns >> 1)) & last == key).nonzero()[0]
-            band.append((values[own], rows[own], columns[own]))
-        yield band
+            yield source.entries(start, stop)
+    elif source.offsets is not None:  # only assignment can repeat a diagonal
+        yield source.entries()
+    else:
+        n_bands = min(1 << (len(source.data) // _BAND).bit_length(), _MOST_PASSES)
+        yield from (_coordinates_in(source, band, n_bands) for band in range(n_bands))
+
+
+def _coordinates_in(source: Structure, band: int, n_bands: int) -> Iterator[Entries]:
+    rows, columns = source.indices[0], source.indices[len(source.shape) - 1]
+    listed, start = np.empty(_BAND, np.intp), 0
+    while start < len(rows):
+        count, start = select_band(rows, columns, start, band, n_bands, listed)
+        own = listed[:count]
+        yield source.data[own], rows[own], columns[own] * (len(source.shape) - 1)

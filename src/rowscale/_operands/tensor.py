@@ -1,0 +1,104 @@
+"""PyTorch tensors in host memory. Unless PyTorch must record the work, our kernels do it."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rowscale._operands.base import Operand, unwrapped
+from rowscale._operands.dense import Dense
+from rowscale._threads import Threads
+from rowscale._validation import Array
+from rowscale._writes import Writes
+
+_NAMES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+_DTYPES = {getattr(torch, x): np.dtype(x) for x in [*_NAMES, "complex64", "complex128"]}
+
+
+def read_tensor(name: str, value: Any, threads: Threads) -> Operand:
+    return (
+        HostTensor(name, value, threads) if is_plain(value) else _by_torch(name, value, threads)
+    )
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is only memory: no derivative, trace or subclass depends on its use."""
+    if (
+        type(tensor) not in (torch.Tensor, torch.nn.Parameter)
+        or tensor.requires_grad
+        or not (tensor.is_cpu and tensor.layout is torch.strided and tensor.dtype in _DTYPES)
+        or tensor.is_nested
+        or tensor.is_conj()
+        or tensor.is_neg()
+        or torch.jit.is_tracing()
+        or torch.compiler.is_compiling()
+    ):
+        return False
+    try:
+        has_memory = tensor.data_ptr() != 0
+    except RuntimeError:  # under vmap or another transform
+        return False
+    return has_memory and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+
+
+class HostTensor(Dense):
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        if threads.requested is None:  # a data loader's workers are told to use one
+            threads = Threads(min(threads.most, torch.get_num_threads()), None)
+        super().__init__(name, _view(value), threads)
+        self.tensor = value
+
+    def among(self, arguments: tuple[Any, ...]) -> Operand:
+        for argument in arguments:
+            for x in argument[:2] if isinstance(argument, tuple | list) else (argument,):
+                is_other = isinstance(x, torch.Tensor) and x is not self.tensor
+                if x is torch.bfloat16 or (is_other and not is_plain(x)):
+                    return _by_torch(self.name, self.tensor, self.threads)
+        return self
+
+    def exported(self, result: Any) -> Any:
+        if isinstance(result, int):
+            return torch.tensor(result, dtype=torch.int32, device="cpu")
+        return torch.from_numpy(np.asarray(result))
+
+    def _claim(self, into: Any, writes: Writes) -> tuple[Any, Array]:
+        dtype = writes.dtype_for(self.name, self.value.dtype, "efd")
+        if into is None:  # NumPy asks for huge pages, which fill four times as fast
+            target = np.empty_like(self.value, dtype)
+            return torch.from_numpy(target), target
+        tensor, label = unwrapped(into), writes.target_name(self.name)
+        writes.check_target(
+            self.name,
+            tensor,
+            kind=torch.Tensor,
+            shape=self.shape,
+            dtype=getattr(torch, dtype.name),
+        )
+        if not tensor.is_inference():  # autograd refuses a saved tensor whose version is new
+            writes.notices.append(lambda: torch.autograd.graph.increment_version(tensor))
+        elif not torch.is_inference_mode_enabled():
+            raise ValueError(f"{label} cannot be written to in place outside inference mode")
+        target = self.value if tensor is self.tensor else _view(tensor)
+        writes.claim(self.name, self.value, target)
+        return into, target
+
+
+def _by_torch(name: str, value: Any, threads: Threads) -> Operand:
+    from rowscale._operands.array_api import DeviceArray
+
+    return DeviceArray(name, value, threads)
+
+
+def _view(tensor: Any) -> Array:
+    """`Tensor.numpy()` would forbid the tensor ever to be resized."""
+    dtype = _DTYPES[tensor.dtype]
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple([step * dtype.itemsize for step in tensor.stride()]),
+        "typestr": dtype.str,
+        "descr": dtype.descr,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
