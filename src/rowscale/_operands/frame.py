@@ -17,6 +17,8 @@ from rowscale._validation import Array, check_real
 from rowscale._weights import HostColumns, HostVector, Vector
 from rowscale._writes import Writes
 
+SHORT = 2048  # rows; copying a shorter column costs less than its library's view of it
+
 
 class Group(NamedTuple):
     """Columns of one dtype, whose results share an array."""
@@ -150,6 +152,15 @@ class Frame(Operand):
             f"column {label!r} of {self.name} has dtype {dtype}, which is not numeric; "
             "drop it or convert it"
         )
+
+
+def positions_by_kind(kinds: list[Any]) -> dict[Any, list[int]]:
+    if kinds and kinds.count(kinds[0]) == len(kinds):
+        return {kinds[0]: list(range(len(kinds)))}
+    positions: dict[Any, list[int]] = {}
+    for k, kind in enumerate(kinds):
+        positions.setdefault(kind, []).append(k)
+    return positions
 
 
 def _empty_result(group: Group, dtype: np.dtype[Any]) -> Array:

@@ -12,13 +12,12 @@ from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
-from rowscale._operands.frame import Frame, Group
+from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
 from rowscale._threads import Threads
 from rowscale._validation import Array, as_numbers, refuse_missing
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
-_SHORT = 2048  # rows; copying a shorter column costs less than pandas' view of it
 _FRAGMENTED = 100  # blocks, from which pandas warns when a column is added
 
 
@@ -32,25 +31,27 @@ class PandasFrame(Frame):
     def _dtypes(self) -> list[Any]:
         return self.value.dtypes.tolist() if len(self.shape) == 2 else [self.value.dtype]
 
+    @cached_property
+    def _by_dtype(self) -> dict[Any, list[int]]:
+        return positions_by_kind(self._dtypes)
+
     def _column(self, position: int) -> Any:
         return self.value.iloc[:, position] if len(self.shape) == 2 else self.value
 
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
-        by_dtype: dict[Any, list[int]] = {}
-        groups = []
-        for k in sorted(set(range(len(self._dtypes))).difference(skipped)):
-            dtype = self._dtypes[k]
+        groups, left_out = [], set(skipped)
+        for dtype, positions in self._by_dtype.items():
             if isinstance(dtype, np.dtype) and dtype.kind in "fciub" and dtype.isbuiltin != 2:
-                by_dtype.setdefault(dtype, []).append(k)
+                groups.append(Group(positions, self._arrays(positions)))
             else:
-                groups.append(self._read_extension(k))
-        return groups + [Group(ks, self._arrays(ks)) for ks in by_dtype.values()]
+                groups += [self._read_extension(k) for k in positions if k not in left_out]
+        return groups
 
     def _arrays(self, positions: list[int]) -> list[Array]:
         """Views of columns of one NumPy dtype: a single one, if they lie together."""
         if len(positions) > 1:
             is_whole = len(positions) == self.shape[1]
-            if self.shape[0] < _SHORT:
+            if self.shape[0] < SHORT:
                 return [(self.value if is_whole else self.value.iloc[:, positions]).to_numpy()]
             first = self._column(0).to_numpy()
             if is_whole and np.may_share_memory(self.value.iloc[:1].to_numpy(), first):
@@ -87,21 +88,29 @@ class PandasFrame(Frame):
 
     @cached_property
     def _sparse(self) -> list[int]:
-        return [k for k, dtype in enumerate(self._dtypes) if isinstance(dtype, pd.SparseDtype)]
+        kinds = self._by_dtype.items()
+        return [k for dtype, ks in kinds if isinstance(dtype, pd.SparseDtype) for k in ks]
+
+    @cached_property
+    def _sparse_arrays(self) -> dict[int, tuple[Any, float]]:
+        return {k: self._read_sparse(k) for k in self._sparse}
 
     def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
         results = {}
-        for k in self._sparse:
-            array, fill = self._read_sparse(k)
-            dtype = self.dtype_for(array.dtype.subtype, writes)
-            results[k] = result = array.astype(pd.SparseDtype(dtype, fill)).copy()
-            own = factors[k : k + 1] if axis else factors[array.sp_index.to_int_index().indices]
-            run([DenseScaling(array.sp_values, result.sp_values, own, axis)], self.threads.most)
+        for k, (array, fill) in self._sparse_arrays.items():
+            source, index = array.sp_values, array.sp_index
+            values = np.empty(len(source), self.dtype_for(source.dtype, writes))
+            own = factors[k : k + 1] if axis else factors[index.to_int_index().indices]
+            run([DenseScaling(source, values, own, axis)], self.threads.most)
+            dtype = pd.SparseDtype(values.dtype, fill)
+            results[k] = pd.arrays.SparseArray(values, sparse_index=index, dtype=dtype)
         return results
 
     def sparse_columns(self) -> dict[int, tuple[Array, Array]]:
-        arrays = {k: self._read_sparse(k)[0] for k in self._sparse}
-        return {k: (x.sp_values, x.sp_index.to_int_index().indices) for k, x in arrays.items()}
+        return {
+            k: (array.sp_values, array.sp_index.to_int_index().indices)
+            for k, (array, _) in self._sparse_arrays.items()
+        }
 
     def _read_sparse(self, position: int) -> tuple[Any, float]:
         column = self._column(position)
@@ -114,7 +123,7 @@ class PandasFrame(Frame):
                 f"column {column.name!r} of {self.name} is sparse with fill value {fill}, so "
                 "scaling would fill it; make it dense, or use a fill value of 0 or NaN"
             )
-        return column.array, float(fill)
+        return column.array, 0.0 if fill == 0 else np.nan
 
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
         value = self.value

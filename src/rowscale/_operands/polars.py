@@ -9,7 +9,7 @@ import polars as pl
 
 from rowscale._operands.base import Operand
 from rowscale._operands.dense import Dense
-from rowscale._operands.frame import Frame, Group
+from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
 from rowscale._threads import Threads
 from rowscale._validation import Array, refuse_missing
 from rowscale._weights import Vector
@@ -22,27 +22,54 @@ class PolarsFrame(Frame):
         self.columns = value.columns if len(self.shape) == 2 else [value.name]
 
     @cached_property
-    def _series(self) -> list[Any]:
-        columns = self.value.get_columns() if len(self.shape) == 2 else [self.value]
-        return list(map(self._numeric, columns))
+    def _frame(self) -> Any:
+        """With columns that NumPy would get as objects, as float32 or not at all, cast."""
+        frame = self.value if len(self.shape) == 2 else self.value.to_frame()
+        casts = {}
+        for dtype, positions in positions_by_kind(frame.dtypes).items():
+            if not dtype.is_numeric() and dtype != pl.Boolean:
+                self.refuse_column(self.columns[positions[0]], dtype)
+            is_odd = dtype.is_decimal() or "128" in str(dtype)
+            for k in () if dtype.is_float() else positions:
+                if is_odd or self._n_nulls[k]:
+                    casts[k] = frame.to_series(k).cast(pl.Float64)
+        return frame.with_columns(list(casts.values())) if casts else frame
 
-    def _numeric(self, column: Any) -> Any:
-        dtype = column.dtype
-        if dtype.is_float():
-            return column
-        if not dtype.is_numeric() and dtype != pl.Boolean:
-            self.refuse_column(column.name, dtype)
-        # NumPy would get these as objects, as float32, or not at all.
-        if column.has_nulls() or dtype.is_decimal() or "128" in str(dtype):
-            return column.cast(pl.Float64)
-        return column
+    @cached_property
+    def _n_nulls(self) -> tuple[int, ...]:
+        if len(self.shape) == 1:
+            return (self.value.null_count(),)
+        return tuple([column.null_count() for column in self.value.get_columns()])
+
+    def transform(
+        self, factors: Array, axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        """polars' allocator reuses memory, so where its bits are ours, it is the quicker."""
+        is_plain = offsets is None and into is None and writes.dtype is None and not axis
+        if is_plain and self.threads.requested is None and len(self.shape) == 2:
+            dtype = {4: pl.Float32, 8: pl.Float64}.get(factors.itemsize)
+            if list(positions_by_kind(self.value.dtypes)) == [dtype]:
+                return self.value * pl.Series(factors)
+        return super().transform(factors, axis, offsets=offsets, into=into, writes=writes)
 
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
-        groups = []
-        for k in sorted(set(range(len(self._series))).difference(skipped)):
-            column = self._series[k]
-            missing = column.is_null().to_numpy() if column.has_nulls() else None
-            groups.append(Group([k], [column.to_numpy()[:, None]], _as_series, missing))
+        frame, groups, left_out = self._frame, [], set(skipped)
+        for positions in positions_by_kind(frame.dtypes).values():
+            whole = [k for k in positions if not self._n_nulls[k]]
+            for k in set(positions).difference(whole, left_out):
+                column = frame.to_series(k)
+                groups.append(
+                    Group(
+                        [k], [column.to_numpy()[:, None]], missing=column.is_null().to_numpy()
+                    )
+                )
+            if len(whole) > 1 and self.shape[0] < SHORT:
+                part = frame if len(whole) == frame.width else frame[:, whole]
+                groups.append(Group(whole, [part.to_numpy()]))
+            elif whole:
+                groups.append(
+                    Group(whole, [frame.to_series(k).to_numpy()[:, None] for k in whole])
+                )
         return groups
 
     def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
@@ -51,9 +78,8 @@ class PolarsFrame(Frame):
         Filling them for our kernels and putting them back takes ten times as long.
         """
         results = {}
-        for k, column in enumerate(self._series):
-            if not column.has_nulls():
-                continue
+        for k in np.flatnonzero(self._n_nulls).tolist():
+            column = self._frame.to_series(k)
             own, dtype = factors[k : k + 1] if axis else factors, column.dtype
             if writes.dtype is not None:
                 is_single = self.dtype_for(np.dtype(float), writes).itemsize == 4
@@ -66,22 +92,33 @@ class PolarsFrame(Frame):
 
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
         if len(self.shape) == 1:
-            return parts[0][1].alias(self.value.name)
-        parts.sort(key=lambda part: part[0])
-        return pl.DataFrame({self.columns[k]: column for (k,), column in parts})
+            values = parts[0][1]
+            return pl.Series(values[:, 0] if values.shape[1:] else values).alias(
+                self.value.name
+            )
+        frames = []
+        for positions, values in parts:
+            names = [self.columns[k] for k in positions]
+            is_series = isinstance(values, pl.Series)
+            frames.append(
+                values.to_frame(*names)
+                if is_series
+                else pl.DataFrame(values, names, orient="row")
+            )
+        if len(frames) < 2:
+            return frames[0] if frames else self.value.clone()
+        columns = {x.name: x for frame in frames for x in frame.get_columns()}
+        return pl.DataFrame({name: columns[name] for name in self.columns})
 
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
-        for column in self._series:
-            if column.has_nulls():
-                refuse_missing(self.name, column.is_null().to_numpy())
-        numbers = pl.DataFrame(self._series) if len(self.shape) == 2 else self._series[0]
+        numbers = self.value
+        if len(self.shape) == 2 or not numbers.dtype.is_float():
+            numbers = self._frame if len(self.shape) == 2 else self._frame.to_series()
+        for k in np.flatnonzero(self._n_nulls).tolist() if any(self._n_nulls) else ():
+            refuse_missing(self.name, self._frame.to_series(k).is_null().to_numpy())
         return Dense(self.name, numbers.to_numpy(), self.threads).as_vector(beside)
 
     def labels_as_row(self, expected: Any) -> Any:
         # Every polars column has a name, even if it only counts: column_0, column_1.
         is_labelled = expected is not None and not set(self.columns).isdisjoint(expected)
         return self.columns if is_labelled else None
-
-
-def _as_series(result: Array, _: Array) -> Any:
-    return pl.Series(result[:, 0])
