@@ -180,21 +180,18 @@ def are_pairs_rising(cnp.ndarray major, cnp.ndarray minor, n_threads):
 
 
 def select_band(
-    cnp.ndarray rows, cnp.ndarray columns, Py_ssize_t start, size_t band, size_t n_bands,
-    Py_ssize_t[::1] out,
+    cnp.ndarray lines, Py_ssize_t start, Py_ssize_t low, Py_ssize_t high, Py_ssize_t[::1] out
 ):
-    """List the entries from `start` on whose position falls in a band, of a power of two.
+    """List the entries from `start` on whose line is in `range(low, high)`.
 
     Return how many, and where to go on once `out` is full.
     """
-    cdef Indices i = indices_of(rows), j = indices_of(columns)
-    cdef Py_ssize_t count = 0, stop = min(i.length, j.length), room = out.shape[0]
+    cdef Indices index = indices_of(lines)
+    cdef Py_ssize_t count = 0, room = out.shape[0]
     cdef Py_ssize_t* listed = &out[0]
-    cdef uint64_t key
     with nogil:
-        while start < stop and count < room:
-            key = <uint64_t>index_at(i, start) * 3 + <uint64_t>index_at(j, start)
+        while start < index.length and count < room:
             listed[count] = start
-            count += (key * <uint64_t>0x9E3779B97F4A7C15 >> 56 & n_bands - 1) == band
+            count += <size_t>(index_at(index, start) - low) < <size_t>(high - low)
             start += 1
     return count, start

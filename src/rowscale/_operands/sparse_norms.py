@@ -17,7 +17,7 @@ from rowscale._operands.sparse_structure import Structure
 from rowscale._validation import Array
 
 _BAND = 1 << 14  # entries whose duplicates are summed at a time
-_MOST_PASSES = 32  # through coordinates in no order, each for a share of the positions
+_MOST_PASSES = 32  # through coordinates in no order, each for a band of the lines
 
 Entries = tuple[Array, Array, Array]  # values, rows, columns
 
@@ -62,7 +62,7 @@ class SparseNorms:
 
     def _summed(self) -> Iterator[Entries]:
         """Bands of entries with their duplicates summed, on the way too if they pile up."""
-        for band in _bands(self.source):
+        for band in _bands(self.source, self.norm.axis):
             held, size, limit = [], 0, 2 * max(_BAND, len(self.source.data) // _MOST_PASSES)
             for entries in band:
                 held.append(entries)
@@ -103,24 +103,26 @@ def _has_no_duplicates(source: Structure) -> bool:
     )
 
 
-def _bands(source: Structure) -> Iterator[Iterator[Entries]]:
+def _bands(source: Structure, axis: int) -> Iterator[Iterator[Entries]]:
     """All the entries at a position are in one band, which is small beside the matrix."""
     if source.indptr is not None:
         marks = np.arange(0, len(source.data), max(1, _BAND // prod(source.data.shape[1:])))
         starts = source.indptr[source.indptr.searchsorted(marks.astype(source.indptr.dtype))]
         for start, stop in pairwise([*starts.tolist(), len(source.data)]):
             yield source.entries(start, stop)
-    elif source.offsets is not None:  # only assignment can repeat a diagonal
+    elif source.offsets is not None or len(source.shape) == 1:
         yield source.entries()
     else:
-        n_bands = min(1 << (len(source.data) // _BAND).bit_length(), _MOST_PASSES)
-        yield from (_coordinates_in(source, band, n_bands) for band in range(n_bands))
+        lines = source.indices[1 - axis]
+        n_bands = min(1 + len(lines) // _BAND, _MOST_PASSES)
+        sample = np.sort(lines[:: max(1, len(lines) // (64 * n_bands))])
+        bounds = {0, *sample[:: 1 + len(sample) // n_bands].tolist(), source.shape[1 - axis]}
+        yield from (_coordinates_in(source, lines, *span) for span in pairwise(sorted(bounds)))
 
 
-def _coordinates_in(source: Structure, band: int, n_bands: int) -> Iterator[Entries]:
-    rows, columns = source.indices[0], source.indices[len(source.shape) - 1]
+def _coordinates_in(source: Structure, lines: Array, low: int, high: int) -> Iterator[Entries]:
     listed, start = np.empty(_BAND, np.intp), 0
-    while start < len(rows):
-        count, start = select_band(rows, columns, start, band, n_bands, listed)
+    while start < len(lines):
+        count, start = select_band(lines, start, low, high, listed)
         own = listed[:count]
-        yield source.data[own], rows[own], columns[own] * (len(source.shape) - 1)
+        yield source.data[own], source.indices[0][own], source.indices[1][own]
