@@ -84,7 +84,7 @@ def with_row_lengths(lengths, index="i4"):
 
 
 # Either side of each reach, of a long segment, of a block and of a part.
-LENGTHS = [0, 1, *(n + step for n in (8, 32, 64, 256) for step in (-1, 0, 1)), 70_000]
+LENGTHS = [0, 1, *(n + step for n in (8, 32, 192, 256) for step in (-1, 0, 1)), 70_000]
 
 
 @pytest.mark.parametrize("length", LENGTHS)

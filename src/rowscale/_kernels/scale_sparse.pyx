@@ -39,7 +39,7 @@ cnp.import_array()
 
 cdef enum:
     BLOCK = 256  # values whose factors are laid out in a buffer at a time
-    LONG_SEGMENT = 64  # from here on, a loop per segment beats the buffer
+    LONG_SEGMENT = 192  # from here on, a loop per segment beats the buffer
     GATHER_AHEAD = 96  # entries; enough misses in flight to hide main memory
 
 ctypedef fused value_t:
@@ -73,6 +73,7 @@ cdef inline inlined walk_segments(
     cdef factor_t factor
     cdef Py_ssize_t segment = segment_of(indptr, start), end, filled, n
     cdef Py_ssize_t stride = whole.source.stride
+    cdef const char* data = whole.source.data
     cdef int k
     while start < stop:
         end = min(index_at(indptr, segment + 1), stop)
@@ -88,7 +89,8 @@ cdef inline inlined walk_segments(
             segment += 1
             end = index_at(indptr, segment) - start
             while True:
-                prefetch(whole.source.data, (start + filled + STREAM_AHEAD) * stride)
+                for k in range(reach // 8):  # every line: with gaps it is slower than with none
+                    prefetch(data, (start + filled + 2 * STREAM_AHEAD + 8 * k) * stride)
                 for k in range(reach):
                     spread[filled + k] = factor
                 filled += reach
