@@ -45,11 +45,12 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 
 foreach kernel : [
   'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
-  'factor_algebra', 'factor_stacks', 'norm_lines', 'norm_scatter', 'norm_terms',
+  'factor_algebra', 'factor_stacks',
   'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
-  'gram_selections', 'gram_sparse', 'gram_tile', 'grid', 'labels', 'reduce_dense',
-  'reduce_sparse', 'rowscale_pool', 'scale_dense', 'scale_sparse', 'scale_tile',
-  'write_queue',
+  'gram_selections', 'gram_sparse', 'gram_tile',
+  'norm_lines', 'norm_scatter', 'norm_terms', 'reduce_dense', 'reduce_sparse',
+  'scale_dense', 'scale_sparse', 'scale_tile',
+  'grid', 'labels', 'rowscale_pool', 'transpose_sparse', 'write_queue',
 ]
   py.extension_module(
     kernel,

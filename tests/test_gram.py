@@ -185,3 +185,20 @@ def test_shapes_of_the_results():
 def test_each_kernel_shows_a_weight_that_is_not_finite(bad):
     with pytest.raises(ValueError, match=f"finite, but is {bad} at position 2"):
         gram(np.ones((4, 2)), None, [1, -1, bad, 1])
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("flaw", [None, "unsorted", "bad index"])
+def test_csc_that_is_transposed_in_bands(dtype, flaw):
+    X, w = sparse((30_000, 20), dtype=dtype).toarray(), weights(30_000)
+    X[:, [0, 7, 19]] = X[9000:21_000] = X[-5:] = 0
+    columns = sp.csc_array(X)
+    if flaw == "unsorted":
+        for array in columns.data, columns.indices:
+            array[:500] = array[:500][::-1].copy()
+    if flaw == "bad index":
+        columns.indices[-1] = 30_000
+        with pytest.raises(ValueError, match="out of range"):
+            gram(columns)
+    else:
+        assert_same(gram(columns, None, w).XtX, gram(sp.csr_array(X), None, w).XtX)

@@ -105,8 +105,10 @@ def _unchecked(sums: Sums) -> Factor | None:
     if len(pivots) < np.count_nonzero(is_live):
         return None
     y = solve_upper(triangle, Xty[pivots] / units[pivots, None], transposed=True)
+    del XtX, triangle  # two of the matrices that make the peak of memory
     residuals = np.sqrt(np.maximum(yty - (y * y).sum(axis=0), 0))
-    return Factor(with_residuals(np.hstack([rows * units, y]), residuals), pivots, len(units))
+    rows *= units
+    return Factor(with_residuals(np.hstack([rows, y]), residuals), pivots, len(units))
 
 
 class _Cholesky(NamedTuple):

@@ -26,6 +26,7 @@ Reductions and checks run at once, and write nothing of the caller's:
     Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and
                             gram_sparse.add_rows, both on gram_blocks; they read a table
                             through gram_rows (dense) and gram_entries (CSR)
+    CSC for those           transpose_sparse
     columns of weights      gram_columns
     groups                  labels, and then gram_selections
     the small solves        factor_stacks, with factor_algebra for each fit

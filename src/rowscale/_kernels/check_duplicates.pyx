@@ -137,18 +137,23 @@ cdef class SegmentsDistinct(Job):
             stamp_segments(indices, indptr, start, stop, self.bound, stamps, mask, &self.failed)
 
 
-def are_distinct(cnp.ndarray indices, cnp.ndarray indptr, Py_ssize_t bound, n_threads):
-    """True only if all indices are in range, and none is twice in a segment."""
+def are_sorted(cnp.ndarray indices, cnp.ndarray indptr, Py_ssize_t bound, n_threads):
+    """Whether the indices are in range, and rise within each segment of a checked indptr."""
     cdef SegmentsRising check = SegmentsRising.__new__(SegmentsRising)
     check.indices, check.indptr, check.bound = indices_of(indices), indices_of(indptr), bound
     check.length = max(0, len(indices) - 1)
     check.set_cost(cnp.PyArray_NBYTES(indices) + 16 * len(indptr))
     run([check], n_threads)
-    if not check.failed:
-        return all_below(check.indices, 0, min(1, len(indices)), bound)
+    return not check.failed and all_below(check.indices, 0, min(1, len(indices)), bound)
+
+
+def are_distinct(cnp.ndarray indices, cnp.ndarray indptr, Py_ssize_t bound, n_threads):
+    """True only if all indices are in range, and none is twice in a segment."""
+    if are_sorted(indices, indptr, bound, n_threads):
+        return True
     cdef SegmentsDistinct job = SegmentsDistinct.__new__(SegmentsDistinct)
-    job.indices, job.indptr, job.bound = check.indices, check.indptr, bound
-    job.set_cost(4 * check.cost)
+    job.indices, job.indptr, job.bound = indices_of(indices), indices_of(indptr), bound
+    job.set_cost(16 * len(indices) + 64 * len(indptr))
     job.n_parts = min(job.n_parts, n_threads)
     size = 1 << max(6, int(min(bound, 4 * len(indices)) - 1).bit_length())
     job.stamps = np.zeros((job.n_parts, size), np.uint16)

@@ -17,6 +17,7 @@ from rowscale._kernels.scale_sparse import (
     GatherScaling,
     SegmentScaling,
 )
+from rowscale._kernels.transpose_sparse import transposed
 from rowscale._norms import Norm
 from rowscale._operands.base import Compressed, Operand, unwrapped
 from rowscale._operands.dense import Dense
@@ -96,6 +97,10 @@ class Sparse(Operand):
     def to_columns(self, weights: HostVector) -> Compressed:
         source = self.read_structure()
         check_real(self.name, source.data.dtype, source.data.dtype.kind != "c")
+        if source.format == "csc" and source.indptr is not None:
+            arrays = source.data, source.indices[0], source.indptr
+            if rows := transposed(*arrays, self.shape[0], self.threads.most):
+                return Compressed(*rows, self.shape[1])
         if source.format != "csr" or len(self.shape) == 1:
             matrix = source.checked_matrix()
             if source.format != "csc" or matrix.dtype not in (np.float32, np.float64):
