@@ -45,7 +45,7 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 
 foreach kernel : [
   'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
-  'factor_algebra', 'factor_stacks',
+  'factor_algebra', 'factor_stacks', 'matrices',
   'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
   'gram_selections', 'gram_sparse', 'gram_tile',
   'norm_lines', 'norm_scatter', 'norm_terms', 'reduce_dense', 'reduce_sparse',

@@ -16,7 +16,7 @@ from rowscale._fitting.summaries import Mean, Moments, is_far
 from rowscale._fitting.tables import SparseTable, Sums, Table
 from rowscale._kernels.gram_columns import column_sums, fits_per_job, pairs_of
 from rowscale._validation import Array
-from rowscale._weights import HostColumns
+from rowscale._weight_columns import HostColumns
 
 WIDEST = 500  # columns; beyond, not even a few fits' sums stay in the cache
 MOST_JOBS = 8

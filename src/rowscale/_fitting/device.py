@@ -26,7 +26,8 @@ from rowscale._fitting.summaries import Mean
 from rowscale._operands import Operand, devices
 from rowscale._operands.array_api import DeviceArray
 from rowscale._validation import Array, check_real, refuse_value
-from rowscale._weights import HostColumns, HostVector, Vector
+from rowscale._weight_columns import HostColumns
+from rowscale._weights import HostVector, Vector
 
 BATCH_VALUES = 1 << 24  # of a temporary, which has a block of rows for each fit of a batch
 

@@ -19,7 +19,8 @@ from rowscale._operands import read_operand
 from rowscale._operands.dask import check_length, starts_of, weights_chunk
 from rowscale._threads import read_threads
 from rowscale._validation import Array, check_real
-from rowscale._weights import HostColumns, HostVector, refuse_zero_sum
+from rowscale._weight_columns import HostColumns
+from rowscale._weights import HostVector, refuse_zero_sum
 
 Shapes = list[tuple[int, ...] | None]  # of each field of a result; None for no value
 

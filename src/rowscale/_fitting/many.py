@@ -14,7 +14,8 @@ from rowscale._kernels.labels import list_rows
 from rowscale._labels import Groups
 from rowscale._operands import Operand
 from rowscale._validation import Array
-from rowscale._weights import HostColumns, HostVector, Vector
+from rowscale._weight_columns import HostColumns
+from rowscale._weights import HostVector, Vector
 
 Fits = ColumnFits | SelectedFits
 

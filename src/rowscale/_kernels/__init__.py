@@ -29,7 +29,7 @@ Reductions and checks run at once, and write nothing of the caller's:
     CSC for those           transpose_sparse
     columns of weights      gram_columns
     groups                  labels, and then gram_selections
-    the small solves        factor_stacks, with factor_algebra for each fit
+    the small solves        factor_stacks, with factor_algebra on matrices for each fit
     steps of a sparse fit   gram_sparse.multiply_rows
     index arrays            check_indices.scan, check_duplicates
     shared memory           check_overlap

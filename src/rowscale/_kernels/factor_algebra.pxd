@@ -1,14 +1,4 @@
-# In Fortran order, as LAPACK takes it.
-cdef struct Matrix:
-    double* data
-    int height
-    int width
-    int pitch
-
-# Spare doubles. A function that takes it by value gives back what it used.
-cdef struct Arena:
-    double* next
-    double* end
+from rowscale._kernels.matrices cimport Arena, Matrix, at
 
 # Rows of `[X, y]`, one for each pivot. The pivots come first, and are triangular.
 cdef struct Factor:
@@ -18,7 +8,6 @@ cdef struct Factor:
     int n_features
     double tolerance
 
-cdef Matrix take(Arena* arena, int height, int width) noexcept nogil
 cdef Factor new_factor(
     Arena* arena, Matrix rows, int n_features, double tolerance
 ) noexcept nogil
@@ -32,10 +21,6 @@ cdef bint solve_with_ones(
     const Factor* factor, const double* means, double root, Matrix coef, double* rss,
     Arena arena,
 ) noexcept nogil
-
-
-cdef inline double* at(Matrix matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    return matrix.data + i + j * matrix.pitch
 
 
 cdef inline double intercept_of(const double* means, Matrix coef, int target) noexcept nogil:

@@ -1,4 +1,5 @@
-from rowscale._kernels.factor_algebra cimport Arena, Factor
+from rowscale._kernels.factor_algebra cimport Factor
+from rowscale._kernels.matrices cimport Arena
 from rowscale._kernels.rowscale_pool cimport Job
 
 

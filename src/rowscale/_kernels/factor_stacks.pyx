@@ -9,18 +9,16 @@ from libc.math cimport NAN, sqrt
 
 from rowscale._kernels.compiler cimport cloned
 from rowscale._kernels.factor_algebra cimport (
-    Matrix,
-    at,
     intercept_of,
     new_factor,
     prefer_large_pivots,
     reveal,
     solve,
     solve_with_ones,
-    take,
     uncenter,
     work_size,
 )
+from rowscale._kernels.matrices cimport Matrix, at, take
 from rowscale._kernels.rowscale_pool cimport run
 
 import numpy as np

@@ -11,19 +11,12 @@ from libc.string cimport memcpy
 
 from rowscale._kernels.check_indices cimport Indices, index_at, indices_of
 from rowscale._kernels.compiler cimport cloned, prefetch
-from rowscale._kernels.factor_algebra cimport (
-    Arena,
-    Factor,
-    Matrix,
-    at,
-    new_factor,
-    reveal,
-    take,
-)
+from rowscale._kernels.factor_algebra cimport Factor, new_factor, reveal
 from rowscale._kernels.factor_stacks cimport Factoring
 from rowscale._kernels.gram_rows cimport Pieces
 from rowscale._kernels.gram_tile cimport HEIGHT, LINE, REACH, STRIP, Block, add_products
 from rowscale._kernels.grid cimport STAGE, Grid, as_doubles, grid_of
+from rowscale._kernels.matrices cimport Arena, Matrix, at, take
 from rowscale._kernels.rowscale_pool cimport ceil_div
 
 import numpy as np

@@ -1,7 +1,7 @@
 """PyTorch, JAX, CuPy and other Array API arrays, computed by their own library."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -14,14 +14,12 @@ from rowscale._operands import devices
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
 from rowscale._operands.device_norms import normalizing_steps, scaled_norms
+from rowscale._operands.device_weights import DeviceVector, widest_float
 from rowscale._threads import Threads
-from rowscale._validation import Array, check_real, result_dtype
+from rowscale._validation import Array, check_real
 from rowscale._weights import (
     HostVector,
     Vector,
-    refuse_infinite_weight,
-    refuse_weight,
-    refuse_zero_sum,
 )
 from rowscale._writes import Writes
 
@@ -38,7 +36,7 @@ class DeviceArray(Operand):
 
     @cached_property
     def widest(self) -> Any:
-        return _widest_float(self.value)
+        return widest_float(self.value)
 
     @cached_property
     def dtype(self) -> Any:
@@ -204,75 +202,6 @@ class DeviceArray(Operand):
         devices.check_writable(writes.target_name(name), target, is_tracked)
         writes.tracked += (target,) * is_tracked
         writes.claim(name, devices.footprint_of(value), devices.footprint_of(target))
-
-
-class DeviceVector(Vector):
-    def __init__(self, values: Any, threads: Threads) -> None:
-        super().__init__(values, threads)
-        self.xp = compat.array_namespace(values)
-        self.is_deferred = devices.is_traced(values)
-
-    def to_host(self) -> HostVector:
-        if self.is_deferred:
-            raise TypeError(
-                "weights or factors that JAX is tracing have no values, so the data must be "
-                "a JAX or a plain NumPy array, and cannot be written to in place or through out"
-            )
-        return HostVector(devices.to_numpy(self.values), self.threads)
-
-    def repeated(self, length: int) -> Vector:
-        return self._derived(lambda: self.xp.broadcast_to(self.values, (length,)))
-
-    def check(self, is_signed: bool) -> None:
-        xp, weights = self.xp, self.values
-        least = -xp.finfo(weights.dtype).max if is_signed else 0
-        with devices.computing_on(weights):
-            if 0 not in weights.shape and devices.is_false(
-                (xp.min(weights) >= least) & (xp.max(weights) < xp.inf)
-            ):
-                is_good = xp.isfinite(weights) & (weights >= least)
-                position = tuple(int(x[0]) for x in xp.nonzero(~is_good))
-                refuse = refuse_infinite_weight if is_signed else refuse_weight
-                refuse(position, float(devices.constant(weights)[position]))
-
-    def roots(self) -> Vector:
-        return self._derived(lambda: self.xp.sqrt(self._checked))
-
-    def shares(self) -> Vector:
-        def compute() -> Any:
-            xp, weights = self.xp, self.xp.astype(self._checked, _widest_float(self.values))
-            is_single = weights.ndim == 1
-            if not weights.shape[0] or (is_single and devices.is_false(xp.max(weights) > 0)):
-                refuse_zero_sum()
-            # Or the sum could overflow.
-            weights = xp.where(xp.max(weights, axis=0) > 2.0**64, weights * 2.0**-64, weights)
-            total = xp.sum(weights, axis=0)
-            return weights / (total if is_single else xp.where(total == 0, total + 1, total))
-
-        return self._derived(compute)
-
-    def defer(self, data: Array) -> Any:
-        if np.ma.is_masked(data):
-            self.to_host()
-        # JAX would wrap large integers around, where floats only round.
-        dtype = result_dtype(data.dtype).newbyteorder("=")
-        return self.xp.asarray(np.asarray(data, dtype))
-
-    @cached_property
-    def _checked(self) -> Any:
-        self.check(is_signed=False)
-        return self.values
-
-    def _derived(self, compute: Callable[[], Any]) -> Vector:
-        with devices.computing_on(self.values):
-            return DeviceVector(compute(), self.threads)
-
-
-def _widest_float(like: Any) -> Any:
-    xp = compat.array_namespace(like)
-    info = xp.__array_namespace_info__()
-    floats = info.dtypes(device=devices.device_of(like), kind="real floating")
-    return xp.float64 if "float64" in floats else xp.float32
 
 
 def _take(array: Any, part: slice) -> Any:

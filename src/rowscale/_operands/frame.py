@@ -14,7 +14,8 @@ from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.base import Operand
 from rowscale._operands.dense import Dense, centering_jobs, column_means
 from rowscale._validation import Array, check_real
-from rowscale._weights import HostColumns, HostVector, Vector
+from rowscale._weight_columns import HostColumns
+from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
 SHORT = 2048  # rows; copying a shorter column costs less than its library's view of it
