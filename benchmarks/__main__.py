@@ -9,11 +9,11 @@ from pathlib import Path
 
 from . import inputs
 from .cases import CASES, GROUPS, PUBLISHED, cases_for
-from .measure import Problem, WrongResult, best_times, contenders_for, peak_bytes
+from .measure import OURS, Problem, WrongResult, best_times, contenders_for, peak_bytes
 from .report import Result, save_chart, table
 
 
-def compare(case, n_rounds, absent):
+def compare(case, n_rounds, absent, is_own_file=False):
     problem, calls = Problem(case), {}
     for name in contenders_for(case):
         try:
@@ -21,6 +21,12 @@ def compare(case, n_rounds, absent):
                 calls[name] = call
         except ModuleNotFoundError as error:
             absent.add(f"{case.container or name} (needs {error.name})")
+        except WrongResult as error:
+            if not is_own_file:
+                raise
+            absent.add(str(error))  # as rivals do on duplicates, or on tiny values
+    if OURS not in calls:
+        calls.clear()
     memory = {name: peak_bytes(call) for name, call in calls.items()}
     pause = 0.15 if case.is_fit else 0.03  # BLAS spins for longer than Numba and PyTorch
     return Result(case, best_times(calls, n_rounds, pause), memory)
@@ -57,14 +63,7 @@ def main(arguments=None):
     results, absent = {}, set()
     for title, case in (progress := tqdm(chosen, leave=False, disable=None)):
         progress.set_description(case.name)
-        try:
-            result = compare(case, options.rounds, absent)
-        except WrongResult as error:
-            if not options.file:
-                raise
-            absent.add(f"{case.name} ({error})")  # a badly conditioned fit, say
-            continue
-        if result.seconds:
+        if (result := compare(case, options.rounds, absent, bool(options.file))).seconds:
             results.setdefault(title, []).append(result)
 
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy"))

@@ -130,8 +130,17 @@ def load(path):
         arrays = _read(path)
     except PermissionError:
         raise
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"its {size:,} bytes are truncated or corrupt: {error}") from None
+    except (
+        OSError,
+        EOFError,
+        OverflowError,
+        ValueError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise ValueError(
+            f"its {size:,} bytes are truncated, corrupt or no matrix: {error}"
+        ) from None
     if len(arrays) != 1:
         raise ValueError(f"it holds {list(arrays)}; save one matrix by itself")
     (matrix,) = arrays.values()

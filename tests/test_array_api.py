@@ -1,4 +1,5 @@
 from functools import partial
+from importlib import import_module
 from operator import itemgetter
 from types import SimpleNamespace
 
@@ -637,6 +638,14 @@ def test_tensors_that_are_more_than_their_memory(torch):
     assert scale_rows((X * 1j).conj(), w).imag.tolist() == [[-2, -2], [-3, -3]]
     assert scale_rows(X, w, dtype=torch.bfloat16).dtype == torch.bfloat16
     assert lstsq(X, torch.ones(2, requires_grad=True)).coef.requires_grad
+    traced = import_module("torch.fx.experimental.proxy_tensor").make_fx(
+        lambda x: scale_rows(x, w)
+    )(X)
+    assert traced(X * 2).tolist() == [[4, 4], [6, 6]]
+    assert scale_rows(X[0].expand(2, 2), w).is_contiguous()
+    assert lstsq(X, w, X).rank.dtype == lstsq(X, w).rank.dtype == torch.int32
+    with pytest.raises(TypeError, match="no gradient reaches target"):
+        normalize(X, target=torch.ones((), requires_grad=True))
     factors = torch.tensor(w)
     assert scale_rows(X[0].double() * 2, factors, out=factors).tolist() == [4, 6]
 

@@ -126,3 +126,11 @@ def test_a_wrong_result_is_never_timed(name, monkeypatch):
     monkeypatch.setattr(measure, "contenders_for", lambda case: {"cheat": unweighted})
     with pytest.raises(AssertionError, match="cheat gave a wrong result"):
         problem.checked_call("cheat")
+
+
+def test_only_a_rival_that_is_wrong_on_a_users_file_is_left_out(tmp_path, capsys):
+    np.save(tmp_path / "tiny.npy", values((30, 4)) * np.geomspace(1e-20, 1, 30)[:, None])
+    main([str(tmp_path / "tiny.npy"), "--rounds", "1"])
+    output = capsys.readouterr()
+    assert "| L2 rows" in output.out
+    assert "reference gave a wrong result for L2 rows" in output.err

@@ -270,3 +270,24 @@ def test_a_pandas_subclass_keeps_its_class_and_metadata():
     X = Survey({"a": [1.0], "b": [1]}, wave=3)
     result = scale_rows(X, 2)
     assert (type(result), result.wave, result["b"][0]) == (Survey, 3, 2)
+
+
+@pytest.mark.parametrize("names", [["", "a"], ["^a.*$", "a"], ["*", "1"]])
+@pytest.mark.parametrize("first", [[1.0, 2.0], [1, 2], [1.0, None]])
+@pytest.mark.parametrize("n_threads", [None, 1])
+def test_polars_names_that_polars_would_interpret(names, first, n_threads):
+    df = pl.DataFrame(dict(zip(names, [first, [3.0, 4.0]], strict=True)))
+    rows, columns = (f(df, [2.0, 2], n_threads=n_threads) for f in (scale_rows, scale_columns))
+    assert rows.columns == columns.columns == center_and_rescale(df, None, 1).X.columns == names
+    assert rows.row(0) == columns.row(0) == (2, 6)
+
+
+@pytest.mark.parametrize("n_threads", [None, 1])
+def test_a_polars_subclass_gets_the_class_of_its_clone(n_threads):
+    df = type("Table", (pl.DataFrame,), {})({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    assert type(scale_rows(df, 2.0, n_threads=n_threads)) is type(df.clone())
+
+
+def test_short_big_endian_columns():
+    df = pd.DataFrame({"a": np.ones(2, ">f8"), "b": np.ones(2, ">f8"), "c": [1, 1]}, copy=False)
+    assert [x.tolist() for _, x in scale_rows(df, [2, 3]).items()] == [[2, 3]] * 3

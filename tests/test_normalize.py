@@ -398,7 +398,14 @@ def test_dask_chunks_of_which_only_some_overflow():
 
 
 @pytest.mark.parametrize(
-    ("format", "shape"), [("coo", (2000, 2**22)), ("coo", (2, 2)), ("csr", (1, 1000))]
+    ("format", "shape"),
+    [
+        ("coo", (2000, 2**22)),
+        ("coo", (2, 2)),
+        ("coo", (1, 2**22)),
+        ("csr", (1, 1000)),
+        ("csr", (1, 2**20)),
+    ],
 )
 def test_summing_duplicates_takes_a_few_bytes_an_entry(format, shape):
     n, rng = 2_000_000, np.random.default_rng(0)

@@ -83,8 +83,8 @@ def read_groups(value: Any, operands: list[Operand], sample_weight: Any) -> Grou
     design = operands[0]
     if design.computed_by != "kernels":
         raise TypeError(
-            "groups needs X in NumPy, SciPy or a frame, not in Dask or on a device; convert "
-            "it, or pass a column of weights for each group"
+            "groups needs X in host memory, not in Dask, JAX or on a device, and tensors of a "
+            "NumPy dtype with no gradient; convert them, or pass weights for each group"
         )
     groups = read_labels(value, design.threads)
     if len(groups.codes) != design.shape[0]:

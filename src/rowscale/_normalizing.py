@@ -85,6 +85,8 @@ def normalize(
             f"target must be one real number, not {target!r}; for a target for each row, "
             "pass target / norms(X) to scale_rows"
         )
+    if getattr(target, "requires_grad", False):
+        raise TypeError("no gradient reaches target; multiply the result by it instead")
     if not isfinite(target):
         raise ValueError(f"target must be finite, but is {target}")
     writes = Writes(inplace, out, dtype)

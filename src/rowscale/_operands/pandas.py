@@ -49,7 +49,7 @@ class PandasFrame(Frame):
 
     def _arrays(self, positions: list[int]) -> list[Array]:
         """Views of columns of one NumPy dtype: a single one, if they lie together."""
-        if len(positions) > 1:
+        if len(positions) > 1 and self._dtypes[positions[0]].isnative:  # as pandas needs
             is_whole = len(positions) == self.shape[1]
             if self.shape[0] < SHORT:
                 return [(self.value if is_whole else self.value.iloc[:, positions]).to_numpy()]

@@ -23,17 +23,18 @@ class PolarsFrame(Frame):
 
     @cached_property
     def _frame(self) -> Any:
-        """With columns that NumPy would get as objects, as float32 or not at all, cast."""
-        frame = self.value if len(self.shape) == 2 else self.value.to_frame()
-        casts = {}
+        """Named by position, since polars reads some names as patterns, and "" as none."""
+        frame = self.value.clone() if len(self.shape) == 2 else self.value.to_frame()
+        frame.columns, casts = list(map(str, range(frame.width))), []
         for dtype, positions in positions_by_kind(frame.dtypes).items():
             if not dtype.is_numeric() and dtype != pl.Boolean:
                 self.refuse_column(self.columns[positions[0]], dtype)
+            # NumPy would get these as objects, as float32, or not at all.
             is_odd = dtype.is_decimal() or "128" in str(dtype)
             for k in () if dtype.is_float() else positions:
                 if is_odd or self._n_nulls[k]:
-                    casts[k] = frame.to_series(k).cast(pl.Float64)
-        return frame.with_columns(list(casts.values())) if casts else frame
+                    casts.append(frame.to_series(k).cast(pl.Float64))
+        return frame.with_columns(casts) if casts else frame
 
     @cached_property
     def _n_nulls(self) -> tuple[int, ...]:
@@ -58,11 +59,8 @@ class PolarsFrame(Frame):
             whole = [k for k in positions if not self._n_nulls[k]]
             for k in set(positions).difference(whole, left_out):
                 column = frame.to_series(k)
-                groups.append(
-                    Group(
-                        [k], [column.to_numpy()[:, None]], missing=column.is_null().to_numpy()
-                    )
-                )
+                values, missing = column.to_numpy()[:, None], column.is_null().to_numpy()
+                groups.append(Group([k], [values], missing=missing))
             if len(whole) > 1 and self.shape[0] < SHORT:
                 part = frame if len(whole) == frame.width else frame[:, whole]
                 groups.append(Group(whole, [part.to_numpy()]))
@@ -93,22 +91,25 @@ class PolarsFrame(Frame):
     def assemble(self, parts: list[tuple[list[int], Any]]) -> Any:
         if len(self.shape) == 1:
             values = parts[0][1]
-            return pl.Series(values[:, 0] if values.shape[1:] else values).alias(
-                self.value.name
-            )
+            return pl.Series(values[:, 0] if values.shape[1:] else values).alias(*self.columns)
         frames = []
         for positions, values in parts:
-            names = [self.columns[k] for k in positions]
-            is_series = isinstance(values, pl.Series)
-            frames.append(
-                values.to_frame(*names)
-                if is_series
-                else pl.DataFrame(values, names, orient="row")
-            )
-        if len(frames) < 2:
-            return frames[0] if frames else self.value.clone()
-        columns = {x.name: x for frame in frames for x in frame.get_columns()}
-        return pl.DataFrame({name: columns[name] for name in self.columns})
+            names = list(map(str, positions))
+            if isinstance(values, pl.Series):
+                frames.append(values.to_frame(*names))
+            else:
+                frames.append(pl.DataFrame(values, names, orient="row"))
+        if type(self.value) is not pl.DataFrame:  # only a clone has the class
+            result = self.value.clone()
+            result.columns = self._frame.columns
+            for column in (x for part in frames for x in part):
+                result.replace_column(int(column.name), column)
+        elif len(frames) == 1:
+            (result,) = frames
+        else:
+            result = self._frame.with_columns([x for part in frames for x in part])
+        result.columns = self.columns
+        return result
 
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
         numbers = self.value

@@ -1,6 +1,6 @@
 """The norms of a sparse matrix's rows or columns, in any format, without converting it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from math import prod
@@ -20,6 +20,7 @@ _BAND = 1 << 14  # entries whose duplicates are summed at a time
 _MOST_PASSES = 32  # through coordinates in no order, each for a band of the lines
 
 Entries = tuple[Array, Array, Array]  # values, rows, columns
+Band = Callable[[], Iterator[Entries]]
 
 
 class SparseNorms:
@@ -61,17 +62,35 @@ class SparseNorms:
         return partials, underflowed
 
     def _summed(self) -> Iterator[Entries]:
-        """Bands of entries with their duplicates summed, on the way too if they pile up."""
+        limit = 3 * max(_BAND, self.source.data.size // _MOST_PASSES) // 2
         for band in _bands(self.source, self.norm.axis):
-            held, size, limit = [], 0, 2 * max(_BAND, len(self.source.data) // _MOST_PASSES)
-            for entries in band:
-                held.append(entries)
-                if (size := size + len(entries[0])) > limit:
-                    held = [_sum_duplicates(held, self.norm.axis)]
-                    size = len(held[0][0])
-                    limit = max(limit, 2 * size)
-            if size:
-                yield _sum_duplicates(held, self.norm.axis)
+            yield from _summed_band(band, self.norm.axis, limit)
+
+
+def _summed_band(
+    band: Band, axis: int, limit: int, n_bits: int = 0, key: int = 0
+) -> Iterator[Entries]:
+    """Duplicates are summed as they pile up. A band that still outgrows `limit` is split.
+
+    Its parts are the positions whose hash starts with the `n_bits` of `key`.
+    """
+    held, size = [], 0
+    for entries in band():
+        if n_bits:
+            rows, columns = (x.astype(np.uint64) for x in entries[1:])
+            hashes = (rows * 0xD1342543DE82EF95 + columns) * 0x9E3779B97F4A7C15
+            own = (hashes >> 64 - n_bits == key).nonzero()[0]
+            entries = entries[0][own], entries[1][own], entries[2][own]
+        held.append(entries)
+        if (size := size + len(entries[0])) > limit:
+            held = [_sum_duplicates(held, axis)]
+            if (size := len(held[0][0])) > limit * 3 // 4 and n_bits < 64:
+                del held
+                for digit in range(4):
+                    yield from _summed_band(band, axis, limit, n_bits + 2, 4 * key + digit)
+                return
+    if size:
+        yield _sum_duplicates(held, axis)
 
 
 def _sum_duplicates(pieces: list[Entries], axis: int) -> Entries:
@@ -103,21 +122,22 @@ def _has_no_duplicates(source: Structure) -> bool:
     )
 
 
-def _bands(source: Structure, axis: int) -> Iterator[Iterator[Entries]]:
-    """All the entries at a position are in one band, which is small beside the matrix."""
+def _bands(source: Structure, axis: int) -> Iterator[Band]:
+    """All the entries at a position are in one band."""
     if source.indptr is not None:
         marks = np.arange(0, len(source.data), max(1, _BAND // prod(source.data.shape[1:])))
         starts = source.indptr[source.indptr.searchsorted(marks.astype(source.indptr.dtype))]
         for start, stop in pairwise([*starts.tolist(), len(source.data)]):
-            yield source.entries(start, stop)
+            yield partial(source.entries, start, stop)
     elif source.offsets is not None or len(source.shape) == 1:
-        yield source.entries()
+        yield source.entries
     else:
         lines = source.indices[1 - axis]
         n_bands = min(1 + len(lines) // _BAND, _MOST_PASSES)
         sample = np.sort(lines[:: max(1, len(lines) // (64 * n_bands))])
         bounds = {0, *sample[:: 1 + len(sample) // n_bands].tolist(), source.shape[1 - axis]}
-        yield from (_coordinates_in(source, lines, *span) for span in pairwise(sorted(bounds)))
+        for low, high in pairwise(sorted(bounds)):
+            yield partial(_coordinates_in, source, lines, low, high)
 
 
 def _coordinates_in(source: Structure, lines: Array, low: int, high: int) -> Iterator[Entries]:

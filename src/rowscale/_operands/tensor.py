@@ -31,6 +31,7 @@ def is_plain(tensor: Any) -> bool:
         or tensor.is_nested
         or tensor.is_conj()
         or tensor.is_neg()
+        or torch.overrides.has_torch_function([tensor])  # a mode, such as make_fx's
         or torch.jit.is_tracing()
         or torch.compiler.is_compiling()
     ):
@@ -58,14 +59,14 @@ class HostTensor(Dense):
         return self
 
     def exported(self, result: Any) -> Any:
-        if isinstance(result, int):
-            return torch.tensor(result, dtype=torch.int32, device="cpu")
-        return torch.from_numpy(np.asarray(result))
+        array = np.asarray(result)
+        is_rank = array.dtype.kind == "i"  # which has this dtype on any device
+        return torch.from_numpy(array.astype(np.int32) if is_rank else array)
 
     def _claim(self, into: Any, writes: Writes) -> tuple[Any, Array]:
         dtype = writes.dtype_for(self.name, self.value.dtype, "efd")
         if into is None:  # NumPy asks for huge pages, which fill four times as fast
-            target = np.empty_like(self.value, dtype)
+            target = np.empty_like(self.value, dtype, "C" if 0 in self.value.strides else "K")
             return torch.from_numpy(target), target
         tensor, label = unwrapped(into), writes.target_name(self.name)
         writes.check_target(
