@@ -15,10 +15,14 @@ from rowscale._writes import Writes
 
 def read_rows(X: Any, y: Any, threads: Threads, *others: Any) -> list[Operand]:
     """X, and y unless it is None. `others` are the weights or factors, `out` and `dtype`."""
-    design = read_operand("X", X, threads).among((y, *others))
+    design = read_operand("X", X, threads)
+    if type(design) is not Dense:  # asking would be a tenth of a tiny rescaling
+        design = design.among((y, *others))
     if y is None:
         return [design]
-    response = read_operand("y", y, threads).among((X, *others))
+    response = read_operand("y", y, threads)
+    if type(response) is not Dense:
+        response = response.among((X, *others))
     if design.shape[0] != response.shape[0]:
         raise ValueError(f"X has {design.shape[0]} rows, but y has {response.shape[0]}")
     if response.index is not None:
