@@ -216,3 +216,29 @@ def test_fits_and_norms_from_many_threads_at_once():
     with ThreadPoolExecutor(8) as pool:
         for result in pool.map(job, range(200)):
             assert_same(result, job(None))
+
+
+@linux_only
+@pytest.mark.parametrize("conversion", ["X", "sp.csr_array(X)", "sp.csc_array(X)"])
+def test_ctrl_c_leaves_all_rows_normalised_or_none(conversion):
+    script = f"""
+        import time
+        X = {conversion}
+        data = X.data if sp.issparse(X) else X
+        normalize = lambda: rowscale.normalize(X, "max", target=2, inplace=True, n_threads=2)
+        normalize()
+        start = time.perf_counter(); normalize(); duration = time.perf_counter() - start
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        outcomes = set()
+        for fraction in np.geomspace(0.001, 4, 30):
+            data[...] = 1
+            try:
+                signal.setitimer(signal.ITIMER_REAL, duration * fraction)
+                normalize()
+                for _ in range(6000):
+                    time.sleep(0.01)
+            except KeyboardInterrupt:
+                outcomes.add((float(data.min()), float(data.max())))
+        print(outcomes - {{(1, 1)}})
+    """
+    assert run_script(LARGE_INPUT + script) == "{(2.0, 2.0)}"
