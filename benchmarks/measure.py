@@ -14,15 +14,14 @@ from .cases import NORMALIZING_TASKS
 from .inputs import duplicate
 
 OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
-RIVALS = {
+SCALING_RIVALS = {
     REFERENCE: contenders.reference,
     "inplace_row_scale": contenders.inplace_row_scale,
     "NumPy": contenders.broadcasting,
     "PyTorch": contenders.pytorch,
     "Numba": contenders.numba_loop,
-    "tabmat": fits.sandwich,
-    "scanpy": normalizing.normalize_total,
 }
+RIVALS = [*SCALING_RIVALS, "tabmat", "scanpy"]
 
 
 class WrongResult(AssertionError):
@@ -40,8 +39,7 @@ def contenders_for(case):
         return {OURS: fits.ours, **rivals}
     if case.container:
         return {OURS: containers.ours, REFERENCE: containers.reference}
-    rivals = {name: rival for name, rival in RIVALS.items() if name not in ("tabmat", "scanpy")}
-    return {OURS: contenders.ours, **rivals, LIMIT: limit.bare_pass}
+    return {OURS: contenders.ours, **SCALING_RIVALS, LIMIT: limit.bare_pass}
 
 
 class Problem:
@@ -70,7 +68,8 @@ class Problem:
 
         Raises ImportError if it needs a library that is absent.
         """
-        contender = contenders_for(self.case)[name]
+        if not (contender := contenders_for(self.case).get(name)):
+            return None
         X, y, vector = self.X, self.y, self.vector
         if self.case.mode == "in place":
             X, y, vector = duplicate(X), duplicate(y), vector.copy()

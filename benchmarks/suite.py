@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 
 from .cases import CASES, GROUPS
-from .measure import LIMIT, OURS, REFERENCE, RIVALS, Problem, context_of, peak_bytes
+from .measure import LIMIT, OURS, REFERENCE, SCALING_RIVALS, Problem, context_of, peak_bytes
 
 # asv forks a process for each measurement; importing here saves a second in each.
 for library in (
@@ -63,16 +63,16 @@ class TinyCalls(_Benchmark):
 class Rivals(_Benchmark):
     params = (
         ["CSR 1M x 20", "dense 1M x 20"],
-        [*(name for name in RIVALS if name != REFERENCE), LIMIT],
+        [*(name for name in SCALING_RIVALS if name != REFERENCE), LIMIT],
     )
 
     def time_call(self, case, contender):
         self.call()
 
 
-class GramRivals(_Benchmark):
+class FitRivals(_Benchmark):
     params = (
-        [name for name, case in ALL.items() if case.task == "gram"][1::8],
+        [name for name, case in ALL.items() if case.task == "gram" or case.n_fits][1::8],
         ["NumPy", "tabmat"],
     )
 
