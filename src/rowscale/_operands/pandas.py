@@ -98,12 +98,10 @@ class PandasFrame(Frame):
     def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
         results = {}
         for k, (array, fill) in self._sparse_arrays.items():
-            source, index = array.sp_values, array.sp_index
-            values = np.empty(len(source), self.dtype_for(source.dtype, writes))
-            own = factors[k : k + 1] if axis else factors[index.to_int_index().indices]
-            run([DenseScaling(source, values, own, axis)], self.threads.most)
-            dtype = pd.SparseDtype(values.dtype, fill)
-            results[k] = pd.arrays.SparseArray(values, sparse_index=index, dtype=dtype)
+            dtype = pd.SparseDtype(self.dtype_for(array.sp_values.dtype, writes), fill)
+            results[k] = result = array.astype(dtype).copy()
+            own = factors[k : k + 1] if axis else factors[array.sp_index.to_int_index().indices]
+            run([DenseScaling(array.sp_values, result.sp_values, own, axis)], self.threads.most)
         return results
 
     def sparse_columns(self) -> dict[int, tuple[Array, Array]]:
