@@ -63,14 +63,18 @@ def read_vector(name: str, value: Any, operands: list[Operand], axis: int) -> Ve
     return vector
 
 
+def read_sample_weight(value: Any, operands: list[Operand]) -> Vector:
+    return read_vector("sample_weight", 1.0 if value is None else value, operands, 0)
+
+
 def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | None]:
     """The weights of a fit; or 2-D weights, and how many fits they make."""
     name, design = "sample_weight", operands[0]
     if value is None or (is_plain(value) and value.ndim == 1):
-        return read_vector(name, 1.0 if value is None else value, operands, 0), None
+        return read_sample_weight(value, operands), None
     source = find_operand(name, value, design.threads) or Dense(name, value, design.threads)
     if len(source.shape) < 2:
-        return read_vector(name, source.value, operands, 0), None
+        return read_sample_weight(source.value, operands), None
     if len(source.shape) > 2 or source.shape[0] != design.shape[0]:
         raise ValueError(
             f"{name} has shape {source.shape}, but must have a row for each of X's "

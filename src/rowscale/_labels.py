@@ -38,11 +38,11 @@ def read_labels(value: Any, threads: Threads) -> Groups:
 
 def _sorted_distinct(labels: Array) -> tuple[Array, Array]:
     """And each label's place in them. Text is merged in steps, between which Ctrl-C acts."""
-    order, size = np.arange(len(labels)), 1 << 15
     if labels.dtype.kind not in "OSUT":
         return np.unique(labels, return_inverse=True)
-    while size == 1 << 15 or size < len(labels):
-        size *= 2
+    order = np.arange(len(labels))
+    for n_bits in range(16, max(16, (len(labels) - 1).bit_length()) + 1):
+        size = 1 << n_bits
         for start in range(0, len(labels), size):
             run = order[start : start + size]
             run[:] = run[labels[run].argsort(kind="stable")]

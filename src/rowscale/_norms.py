@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rowscale._kernels.norm_lines import LineNorms
 from rowscale._kernels.norm_terms import finish_partials, finish_rescued, rescue_scales
+from rowscale._kernels.rowscale_pool import run
 from rowscale._validation import Array
 
 Totals = tuple[Array, bool]  # rows that join to a total for each line; whether any underflowed
@@ -23,8 +25,20 @@ class Norm(NamedTuple):
             )
 
 
-def measured(norm: Norm, totals: Callable[[Array | None], Totals], n_threads: int) -> Array:
-    """The norms or factors, from the totals of the lines, each times its scale if given."""
+def measured(
+    norm: Norm,
+    totals: Callable[[Array | None], Totals],
+    n_threads: int,
+    job: LineNorms | None = None,
+) -> Array:
+    """The norms or factors, from the totals of the lines, each times its scale if given.
+
+    A `job` for lines that lie together is tried first.
+    """
+    if job:
+        run([job], n_threads)
+        if not job.has_overflowed:
+            return job.norms
     partials, underflowed = totals(None)
     if (result := finish_partials(norm, partials, underflowed, n_threads)) is not None:
         return result

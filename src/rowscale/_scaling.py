@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, overload
 
-from rowscale._arguments import deferred, guard_from_out, read_rows, read_targets, read_vector
+from rowscale._arguments import (
+    deferred,
+    guard_from_out,
+    read_rows,
+    read_sample_weight,
+    read_targets,
+    read_vector,
+)
 from rowscale._operands import Operand
 from rowscale._threads import read_threads
 from rowscale._types import Converted, Data, SparseLike, Targets
@@ -236,8 +243,7 @@ def _read_weighted(
     """The operands, the target of each (None for a copy), and the weights."""
     X, y = data
     operands = read_rows(X, y, read_threads(n_threads), sample_weight, out, writes.dtype)
-    given = 1.0 if sample_weight is None else sample_weight
-    weights = read_vector("sample_weight", given, operands, 0)
+    weights = read_sample_weight(sample_weight, operands)
     if writes.inplace:
         return operands, data, weights
     if out is None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Position = int | tuple[int, ...]  # in a vector; or a row and a column
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -46,14 +47,16 @@ def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.kind in "fc" else _FLOAT64
 
 
+def place_of(position: Position) -> str:
+    row, *column = np.ravel(position)
+    return f"in row {row}, column {column[0]}" if column else f"at position {row}"
+
+
 def refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
     if missing.any():
-        row, *column = np.unravel_index(missing.argmax(), missing.shape or 1)
-        place = f"in row {row}, column {column[0]}" if missing.squeeze().ndim > 1 else ""
-        raise ValueError(
-            f"{name} has a missing value {place or f'at position {missing.argmax()}'}; fill it "
-            "in or drop it"
-        )
+        first = np.unravel_index(missing.argmax(), missing.squeeze().shape or 1)
+        place = place_of(tuple(map(int, first)))
+        raise ValueError(f"{name} has a missing value {place}; fill it in or drop it")
 
 
 def refuse_value(name: str, value: object, row: object, column: object) -> NoReturn:

@@ -9,24 +9,17 @@ import numpy as np
 from rowscale._kernels.check_weights import Survey, checked_roots
 from rowscale._kernels.scale_tile import as_factors
 from rowscale._threads import Threads
-from rowscale._validation import Array
-
-Position = int | tuple[int, ...]  # in columns of weights, the row and the column
-
-
-def _place(position: Position) -> str:
-    row, *column = np.ravel(position)
-    return f"in row {row}, column {column[0]}" if column else f"at position {row}"
+from rowscale._validation import Array, Position, place_of
 
 
 def refuse_weight(position: Position, weight: object) -> NoReturn:
     raise ValueError(
-        f"sample_weight must be finite and not negative, but is {weight} {_place(position)}"
+        f"sample_weight must be finite and not negative, but is {weight} {place_of(position)}"
     )
 
 
 def refuse_infinite_weight(position: Position, weight: object) -> NoReturn:
-    raise ValueError(f"sample_weight must be finite, but is {weight} {_place(position)}")
+    raise ValueError(f"sample_weight must be finite, but is {weight} {place_of(position)}")
 
 
 def refuse_zero_sum() -> NoReturn:

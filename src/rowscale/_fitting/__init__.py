@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rowscale._arguments import deferred, read_groups, read_rows, read_vector, read_weights
+from rowscale._arguments import (
+    deferred,
+    read_groups,
+    read_rows,
+    read_sample_weight,
+    read_weights,
+)
 from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem
 from rowscale._operands import Operand
 from rowscale._threads import read_threads
@@ -95,8 +101,7 @@ def compress_data(
     array([0.8333, 0.    ])
     """
     operands = read_rows(X, _required(y), read_threads(n_threads), sample_weight)
-    given = 1.0 if sample_weight is None else sample_weight
-    problem = _problem_for(operands, read_vector("sample_weight", given, operands, 0))
+    problem = _problem_for(operands, read_sample_weight(sample_weight, operands))
     return problem.shaped(problem.compress(bool(center)), "y", "y_offset")
 
 

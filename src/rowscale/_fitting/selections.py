@@ -33,7 +33,7 @@ class Selections(NamedTuple):
 
 def most_gathered(table: Table) -> int:
     """The rows up to which a fit is small."""
-    width = table.n_features + table.n_targets + 8
+    width = table.width + 8
     most = BLOCK_VALUES // width
     return min(most, SPARSE_PRODUCTS // width**2) if isinstance(table, SparseTable) else most
 
@@ -77,7 +77,7 @@ class SelectedFits:
         yield from self._alone((~self.is_small).nonzero()[0])
 
     def _batches(self, fits: Array, height: int) -> Iterator[Array]:
-        width = self.table.n_features + self.table.n_targets + 1
+        width = self.table.width + 1
         count = max(2, BATCH_VALUES // (width * (min(height, width) + 4)))
         return (fits[start : start + count] for start in range(0, len(fits), count))
 

@@ -59,7 +59,8 @@ class DaskArray(Operand):
         )
 
     def measure(self, norm: Norm) -> Any:
-        self._check_chunks(norm)
+        self._result_meta(None, Writes())  # refuses chunks of an unknown kind
+        self._check_dtype(norm)
         parts = da.blockwise(
             partial(_measure_chunk, self._call(Writes()), norm._replace(target=None)),
             *("ij", self.value, self.axes),
@@ -80,15 +81,14 @@ class DaskArray(Operand):
     def normalize(self, norm: Norm, *, into: Any, writes: Writes) -> Any:
         if (*self.value.numblocks, 1)[norm.axis] > 1:
             return super().normalize(norm, into=into, writes=writes)
-        self._check_chunks(norm)
+        self._check_dtype(norm)
         return da.blockwise(
             partial(_normalize_chunk, self._call(writes), norm),
             *(self.axes, self.value, self.axes),
             meta=self._result_meta(into, writes),
         )
 
-    def _check_chunks(self, norm: Norm) -> None:
-        self._result_meta(None, Writes())
+    def _check_dtype(self, norm: Norm) -> None:
         norm.check_dtype(self.name, self.value.dtype, self.value.dtype.kind == "c")
 
     def _call(self, writes: Writes) -> "_Call":

@@ -9,7 +9,7 @@ import numpy as np
 from rowscale._kernels.grid import is_plain
 from rowscale._kernels.norm_lines import DenseNorms
 from rowscale._kernels.reduce_dense import dense_column_means, dense_totals
-from rowscale._kernels.rowscale_pool import Job, run
+from rowscale._kernels.rowscale_pool import Job
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.base import Operand, unwrapped
@@ -60,11 +60,8 @@ class Dense(Operand):
         return means[0] if len(self.shape) == 1 else means
 
     def measure(self, norm: Norm) -> Array:
-        if job := self._line_job(norm, None):
-            run([job], self.threads.most)
-            if not job.has_overflowed:
-                return job.norms
-        return measured(norm, partial(self.totals, norm), self.threads.most)
+        job = self._line_job(norm, None)
+        return measured(norm, partial(self.totals, norm), self.threads.most, job)
 
     def totals(self, norm: Norm, scales: Array | None, partials: Array | None = None) -> Totals:
         values, mask = (x if x is None else _lines(x, norm).T for x in (self.value, self.mask))

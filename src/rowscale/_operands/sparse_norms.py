@@ -11,7 +11,6 @@ import scipy.sparse
 from rowscale._kernels.check_duplicates import are_distinct, are_pairs_rising, select_band
 from rowscale._kernels.norm_lines import SegmentNorms
 from rowscale._kernels.norm_scatter import sparse_totals
-from rowscale._kernels.rowscale_pool import run
 from rowscale._norms import Norm, Totals, measured
 from rowscale._operands.sparse_structure import Structure
 from rowscale._validation import Array
@@ -38,11 +37,8 @@ class SparseNorms:
         return SegmentNorms(self.source.data, target, self.norm, self.source.indptr)
 
     def measure(self) -> Array:
-        if self.is_by_segment:
-            run([job := self.job(None)], self.source.n_threads)
-            if not job.has_overflowed:
-                return job.norms
-        return measured(self.norm, self._totals, self.source.n_threads)
+        job = self.job(None) if self.is_by_segment else None
+        return measured(self.norm, self._totals, self.source.n_threads, job)
 
     def _totals(self, scales: Array | None) -> Totals:
         source = self.source
