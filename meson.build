@@ -1,7 +1,7 @@
 project(
   'rowscale',
   'c', 'cython',
-  version: '0.3.0',
+  version: '0.4.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.4',
   default_options: ['buildtype=release'],

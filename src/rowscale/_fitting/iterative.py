@@ -88,11 +88,13 @@ class NormalEquations:
         """The coefficients and the squared residuals, for an alpha for each target."""
         self.most_steps, coef, rss = most_steps, np.zeros_like(self.Xty), self.yty.copy()
         for k, right in enumerate(self.Xty.T * self.is_live):
-            self.alpha, y_norm = alphas[k] * self.table.scale, np.sqrt(self.yty[k])
             squares = np.where(self.is_live, self.squares, self.squares.max() or 1)
+            self.alpha, self.units = 0, np.sqrt(squares)
+            # Scaling the columns saves many steps, but leaves the row space. A small penalty
+            # does not bring the coefficients back, so the null space must be known.
+            null = self._null_space
+            self.alpha, y_norm = alphas[k] * self.table.scale, np.sqrt(self.yty[k])
             self.units = np.sqrt(squares + self.alpha)
-            # Scaling the columns saves many steps, but leads to another of many solutions.
-            null = np.empty((len(right), 0)) if self.alpha else self._null_space
             scaling = np.ones(1) if null is None else self.units
             x, residual = self._converged(right, scaling, y_norm)
             if null is not None and null.size:
