@@ -16,6 +16,7 @@ untrapped = meson.get_compiler('c').get_supported_arguments('-fno-trapping-math'
 checked = get_option('boundscheck')
 
 flags = {
+  'gram_basis': fused,
   'gram_tile': fused,  # sums need not keep NumPy's bits
   'norm_lines': untrapped,
   'norm_terms': untrapped,
@@ -45,8 +46,8 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 
 foreach kernel : [
   'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
-  'factor_algebra', 'factor_stacks', 'matrices',
-  'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
+  'each_fit', 'factor_passes', 'factor_rank', 'factor_solve', 'factor_stacks', 'matrices',
+  'gram_basis', 'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
   'gram_selections', 'gram_sparse', 'gram_tile',
   'norm_lines', 'norm_scatter', 'norm_terms', 'reduce_dense', 'reduce_sparse',
   'scale_dense', 'scale_sparse', 'scale_tile',

@@ -657,3 +657,46 @@ def test_extreme_targets_and_sums_that_cancel(backend):
         X = backend.put(np.array([[3, 4]]) * size)
         result = normalize(X, target=backend.put(np.array(target)))
         assert_allclose(backend.get(result), [[0.6 * target, 0.8 * target]], rtol=5e-16)
+
+
+def test_a_tensor_that_needs_gradients_gets_the_rank_and_the_least_norm(torch):
+    X = np.column_stack([dummies(100_000, 5), values(100_000)])
+    y = X @ np.arange(6) + values(100_000, seed=2)
+    tensor = torch.tensor(X, requires_grad=True)
+    fit = lstsq(tensor, y, fit_intercept=True)
+    assert fit.rank == 5
+    assert_allclose(fit.coef.detach(), lstsq(X, y, fit_intercept=True).coef, 1e-10)
+    fit.rss.backward()
+    assert tensor.grad.isfinite().all()
+
+
+DIFFERENTIATED = {
+    "lstsq": lambda X, y, w: lstsq(X, y, w, fit_intercept=True).coef,
+    "ridge": lambda X, y, w: lstsq(X, y, w, alpha=0.5).rss,
+    "gram": lambda X, y, w: gram(X, y, w, center=True).Xty,
+    "rescale_data": lambda X, y, w: rescale_data(X, y, w)[0],
+    "center_and_rescale": lambda X, y, w: center_and_rescale(X, y, w).X,
+    "normalize": lambda X, y, w: normalize(scale_rows(X, w) + y[:, None]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's own, in forward mode
+@pytest.mark.parametrize("name", DIFFERENTIATED)
+@pytest.mark.parametrize("place", range(3), ids=["X", "y", "weights"])
+def test_torch_forward_mode_and_function_transforms(torch, name, place):
+    data = [torch.tensor(x) for x in (values((9, 3)), values(9, seed=2), weights(9))]
+    point = data[place]
+    step = torch.tensor(values(tuple(point.shape), seed=3))
+
+    def total(x):
+        return DIFFERENTIATED[name](*data[:place], x, *data[place + 1 :]).sin().sum() + x.sum()
+
+    slope = (total(point + 1e-6 * step) - total(point - 1e-6 * step)) / 2e-6
+    forward = torch.autograd.forward_ad
+    with forward.dual_level():
+        tangent = forward.unpack_dual(total(forward.make_dual(point, step))).tangent
+    transforms = torch.func.grad, torch.func.jacrev, torch.func.jacfwd
+    slopes = [(transform(total)(point) * step).sum() for transform in transforms]
+    assert_allclose([tangent, *slopes], slope, 1e-6, 1e-8)
+    points = torch.stack([point, 2 * point])
+    assert_allclose(torch.func.vmap(total)(points), [total(x) for x in points], 1e-10)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from rowscale import compress_data, gram, lstsq
 
-from .exact import assert_accurate, exact_fit
+from .exact import LEAST_NORM, assert_accurate, exact_fit
 from .support import (
     assert_refused,
     assert_same,
@@ -23,7 +23,7 @@ from .support import (
     weights,
 )
 from .test_dask import nothing_computed
-from .test_lstsq import LEAST_NORM, conditioned, dummies
+from .test_lstsq import conditioned, dummies
 
 
 def columns_of(n_rows):

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from rowscale._kernels.gram_tile import limit_lanes
 
 from rowscale import gram
-from rowscale._kernels import gram_dense
 
 from .support import (
     FORMATS,
@@ -41,12 +40,9 @@ def assert_gram(result, X, y, w, center, tolerance=1e-13):
     assert_same(result.XtX, result.XtX.T)
 
 
-@pytest.fixture(params=[2, 4, 8, "BLAS"])
-def kernel(request, monkeypatch):
-    if request.param == "BLAS":
-        monkeypatch.setattr(gram_dense, "WIDE", 0)
-    else:
-        limit_lanes(request.param)
+@pytest.fixture(params=[2, 4, 8])
+def kernel(request):
+    limit_lanes(request.param)
     yield
     limit_lanes(8)
 
@@ -70,8 +66,8 @@ def test_every_width_around_the_tiles(n_rows, center):
         assert_gram(gram(X, y, w, center=center), X, y, w, center)
 
 
-@pytest.mark.parametrize("p", [gram_dense.WIDE - 1, gram_dense.WIDE])
-def test_either_side_of_the_switch_to_blas(p):
+@pytest.mark.parametrize("p", [383, 384, 580])
+def test_widths_that_are_summed_in_panels(p):
     X, y, w = values((600, p)), values(600, seed=2), values(600, seed=3)
     assert_gram(gram(X, y, w), X, y, w, False)
 
@@ -79,6 +75,8 @@ def test_either_side_of_the_switch_to_blas(p):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "g", ">f8", ">f4", *INTEGERS])
 def test_layout_and_dtype_change_no_bit(dtype):
     X, y, w = values((700, 11), dtype), values((700, 2), dtype, 2), weights(700)
+    if dtype in ("i8", "u8"):  # to what a float holds, since more digits are kept
+        X, y = X >> 12, y >> 12
     expected = gram(X.astype(float), y.astype(float), w, center=True)
     for layout in LAYOUTS:
         arguments = [laid_out(x, layout) for x in (X, y, w)]

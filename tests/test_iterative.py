@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from rowscale import lstsq
+from rowscale._fitting import iterative
 from rowscale.sklearn import Ridge
 
 
@@ -18,11 +19,14 @@ def one_hot(rng, n, *n_levels):
     return sp.hstack([sp.csr_array(x, (n, k)) for x, k in zip(blocks, n_levels, strict=True)])
 
 
-def by_svd(X, y, alpha):
+def by_eigenvectors(X, y, alpha):
+    """Of the smaller Gram matrix; the counts leave a wide gap above its null space."""
     X = X.toarray()
-    left, singular, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
-    gains = np.where(singular > 1e-9, singular / (singular**2 + alpha), 0)
-    return (y @ left * gains) @ right
+    X -= X.mean(axis=0)
+    is_tall = len(X) > X.shape[1]
+    squares, vectors = np.linalg.eigh(X.T @ X if is_tall else X @ X.T)
+    inverse = vectors * np.where(squares > 1e-7, 1 / (squares + alpha), 0) @ vectors.T
+    return inverse @ (y @ X) if is_tall else y @ inverse @ X
 
 
 @pytest.mark.parametrize("is_tall", [False, True], ids=["words", "one-hot"])
@@ -35,5 +39,46 @@ def test_a_small_penalty_keeps_the_coefficients_in_the_row_space(is_tall):
         (Ridge().fit(X, y, np.full(len(y), 1000.0)).coef_, 1e-3, 0.1),
         (lstsq(X, y, fit_intercept=True, alpha=1e-10).coef, 1e-10, 1e-6),
     ]:
-        exact = by_svd(X, y, alpha)
+        exact = by_eigenvectors(X, y, alpha)
         assert np.linalg.norm(coef - exact) < tolerance * np.linalg.norm(exact)
+
+
+def _wide_design(seed):
+    """Sparse designs of each kind, with dependent columns and mixed units."""
+    rng = np.random.default_rng(seed)
+    n, units = 1500, 10.0 ** rng.integers(-3, 7, 3)
+    numbers = rng.lognormal(size=(n, 3)) * units
+    balanced = sp.csr_array((np.ones(n), (np.arange(n), np.arange(n) % 100)))
+    blocks = [
+        [word_counts(rng, 60, 200, 20)],
+        [one_hot(rng, n, 80, 30)],
+        [one_hot(rng, n, 80, 30, 5), numbers],
+        [balanced, 1.7e9 + rng.uniform(0, 1e4, (n, 1))],
+        [word_counts(rng, n, 100, 6), np.round(numbers[:, :2]) @ [[1, 0, 1], [0, 1, 1]]],
+    ][seed % 5]
+    X = sp.hstack([sp.csr_array(x) for x in blocks], "csr")
+    return (
+        X,
+        rng.normal(size=X.shape[0]),
+        rng.uniform(0.5, 4, X.shape[0]) * 10 ** rng.integers(4),
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("alpha", [0, 1e-10, 1e-3, 10])
+def test_an_iterated_fit_is_within_a_millionth(seed, alpha, monkeypatch):
+    X, y, w = _wide_design(seed)
+    direct = lstsq(X.toarray(), y, w, fit_intercept=True, alpha=alpha)
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda fit: 2000)
+    fit = lstsq(X, y, w, fit_intercept=True, alpha=alpha)
+    assert fit.rank is None
+    assert abs(fit.coef - direct.coef).max() <= 1e-6 * abs(direct.coef).max()
+
+
+def test_columns_that_nearly_depend_on_others_are_refused_not_guessed(monkeypatch):
+    rng = np.random.default_rng(0)
+    near = rng.normal(size=(3000, 1)) + 1e-10 * rng.normal(size=(3000, 2))
+    X = sp.hstack([one_hot(rng, 3000, 600), near], "csr")
+    monkeypatch.setattr(iterative, "has_room", lambda n_values: False)
+    with pytest.raises(np.linalg.LinAlgError, match="raise alpha"):
+        lstsq(X, rng.normal(size=3000), fit_intercept=True)

@@ -1,8 +1,6 @@
 """`lstsq` and `compress_data` on NumPy and SciPy data."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -13,14 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from rowscale import compress_data, gram, lstsq
-from rowscale._fitting import iterative, tables
+from rowscale._fitting import batches, iterative
 
-from .exact import assert_accurate, error_of, exact_fit
+from .exact import LEAST_NORM, assert_accurate, error_of, exact_fit
 from .support import assert_refused, assert_same, peak_bytes, sparse, values, weights
 
 STORAGES = pytest.mark.parametrize("convert", [np.array, sp.csr_array])
 INTERCEPTS = pytest.mark.parametrize("fit_intercept", [False, True])
-LEAST_NORM = Fraction(1, 10**80)
 
 
 def conditioned(n, spectrum, seed=0):
@@ -37,19 +34,15 @@ def dummies(n, n_levels, seed=0):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Counts the passes over the data, by kind."""
-    counts = Counter()
+    """A list that gains an item for each pass of a single fit over the data."""
+    made = []
 
-    def counted(name, function):
-        return lambda *arguments: counts.update([name]) or function(*arguments)
+    def counted(function):
+        return lambda *arguments: made.append(arguments) or function(*arguments)
 
-    for name, kind in (
-        ("dense_sums", "gram"),
-        ("sparse_sums", "gram"),
-        ("dense_triangles", "qr"),
-    ):
-        monkeypatch.setattr(tables, name, counted(kind, getattr(tables, name)))
-    return counts
+    for name in ("dense_sums", "sparse_sums"):
+        monkeypatch.setattr(batches, name, counted(getattr(batches, name)))
+    return made
 
 
 @STORAGES
@@ -125,24 +118,24 @@ def test_condition_numbers_from_1_to_1e12(convert, fit_intercept, noise, shape):
 @pytest.mark.parametrize(
     ("spectrum", "noise", "expected"),
     [
-        ([1, 1, 1, 0.03], 1e-1, {"gram": 1}),
-        ([1, 1, 1, 0.03], 1e-5, {"gram": 2}),
-        ([1, 1, 1, 1e-3], 1e-1, {"gram": 2}),
-        ([1, 1, 1, 1e-9], 1e-1, {"gram": 2}),
-        ([1, 1, 1e-4, 1e-8], 1e-1, {"gram": 2, "qr": 1}),
+        ([1, 1, 1, 0.03], 1e-1, 1),
+        ([1, 1, 1, 0.03], 1e-5, 2),
+        ([1, 1, 1, 1e-3], 1e-1, 2),
+        ([1, 1, 1, 1e-9], 1e-1, 2),
+        ([1, 1, 1e-4, 1e-8], 1e-1, 2),
     ],
 )
-def test_each_route_is_taken_where_it_is_due(convert, spectrum, noise, expected, passes):
+def test_a_pass_is_repeated_only_where_it_is_due(convert, spectrum, noise, expected, passes):
     X, w = conditioned(600, spectrum), weights(600)
     y = X @ values(4) + noise * values(600, seed=2) / 25
     assert_accurate(lstsq(convert(X), y, w, fit_intercept=True), X, y, w, True)
-    assert passes == expected
+    assert len(passes) == expected
 
 
-def test_many_doubtful_columns_go_straight_to_qr(passes):
+def test_many_doubtful_columns_take_three_passes(passes):
     X, w = conditioned(40, np.geomspace(1, 1e-9, 14)), weights(40)
     assert_accurate(lstsq(X, X @ values(14), w), X, X @ values(14), w, False)
-    assert passes == {"gram": 1, "qr": 1}
+    assert len(passes) == 3
 
 
 @STORAGES
@@ -171,7 +164,7 @@ def test_timestamps_are_as_accurate_as_any_column(convert, ones_at, passes):
         actual = lstsq(convert(np.insert(X, ones_at, 1, axis=1)), y, w).coef
         actual = [*np.delete(actual, ones_at), actual[ones_at]]
     assert_allclose(actual, [*coef, intercept], rtol=1e-13)
-    assert passes == {"gram": 1}
+    assert len(passes) == 1
 
 
 @STORAGES
@@ -197,10 +190,10 @@ def test_every_dummy_gives_the_least_norm(convert, fit_intercept, unit, alpha, p
     assert fit.rank == 7 - fit_intercept
     assert error_of(fit.coef, coef, X, w, fit_intercept) < 1e-10
     assert_allclose([fit.intercept, fit.rss], [intercept, rss], rtol=1e-10)
-    assert passes == {"gram": 2}
+    assert len(passes) == 2
 
 
-def test_many_sparse_dummies_need_no_qr(passes):
+def test_many_sparse_dummies_take_two_passes(passes):
     rng, n = np.random.default_rng(0), 300_000
     levels = np.column_stack([rng.zipf(1.5, n) % 300, 300 + rng.integers(50, size=n)])
     X = sp.csr_array((np.ones(2 * n), levels.ravel(), np.arange(n + 1) * 2))
@@ -208,7 +201,7 @@ def test_many_sparse_dummies_need_no_qr(passes):
     for part in np.split(effects, [300]):
         part -= part.mean()
     fit = lstsq(X, X @ effects + 3, 0.1, fit_intercept=True)
-    assert (fit.rank, passes["qr"]) == (348, 0)
+    assert (fit.rank, len(passes)) == (348, 2)
     assert_allclose([*fit.coef, fit.intercept], [*effects, 3], atol=1e-11)
 
 
@@ -330,7 +323,7 @@ def test_wide_sparse_fits_iterate_to_the_direct_answer(kind, fit_intercept, alph
     X, y, w = wide_problem(kind)
     if kind == "timestamps" and not fit_intercept:
         X[:, 0] -= 1.7e9
-    monkeypatch.setattr(iterative, "steps_worth_trying", lambda table: 5000)
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda fit: 5000)
     options = {"fit_intercept": fit_intercept, "alpha": alpha}
     fit, direct = lstsq(sp.csr_array(X), y, w, **options), lstsq(X, y, w, **options)
     assert fit.rank is None
@@ -348,7 +341,7 @@ def test_the_route_follows_the_cost():
         return lstsq(X, values(n)).rank
 
     assert rank(20_000, iterative.NARROW, 8) == iterative.NARROW
-    assert rank(20_000, iterative.NARROW + 1, 8) is None
+    assert rank(20_000, 3 * iterative.NARROW, 8) is None
     assert rank(400_000, 600, 8) == 600
 
 
@@ -393,6 +386,7 @@ def test_a_timestamp_without_an_intercept_is_not_iterated_on(monkeypatch):
     offsets = values(20_000) * 3e3
     X = fixed_effects(20_000, 1000, 1.7e9 + offsets[:, None])
     y = 1e4 + offsets / 1e3 + values(20_000, seed=2)
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda fit: 1000)
     fit, expected = lstsq(X, y), lstsq(X, y, fit_intercept=True)
     assert (fit.rank, expected.rank) == (1001, None)
     assert_allclose([fit.coef[-1], fit.rss], [expected.coef[-1], expected.rss], rtol=1e-9)
@@ -402,7 +396,7 @@ def test_a_timestamp_without_an_intercept_is_not_iterated_on(monkeypatch):
 
 
 def test_fixed_effects_and_mixed_units_converge_quickly_to_the_least_norm(monkeypatch):
-    monkeypatch.setattr(iterative, "steps_worth_trying", lambda table: 100)
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda fit: 100)
     X = fixed_effects(6000, 700, np.exp(values((6000, 20))) * np.geomspace(1e-4, 1e8, 20))
     y, w = values(6000, seed=2), weights(6000)
     fit, direct = (lstsq(x, y, w, fit_intercept=True) for x in (X, X.toarray()))

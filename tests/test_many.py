@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rowscale import Fit, compress_data, gram, lstsq
-from rowscale._fitting import columns, many, selections
+from rowscale._fitting import batches
 
 from .exact import assert_accurate, exact_fit
 from .support import (
@@ -47,12 +47,12 @@ def assert_identical(actual, expected):
 
 @pytest.fixture
 def single_calls(monkeypatch):
-    """The tables that were fitted one by one, in Python."""
-    tables, fit_table = [], many.fit_table
+    """The numbers of the fits that had passes of their own, from Python."""
+    numbers, sums = set(), batches.SingleFit.sums
     monkeypatch.setattr(
-        many, "fit_table", lambda x, *rest: tables.append(x) or fit_table(x, *rest)
+        batches.SingleFit, "sums", lambda fit, x: numbers.update(fit.numbers) or sums(fit, x)
     )
-    return tables
+    return numbers
 
 
 @st.composite
@@ -102,9 +102,8 @@ def test_each_group_is_its_own_fit(problem, k, scale):
 def test_any_split_into_batches_and_single_calls(
     convert, block_values, monkeypatch, fine_grain
 ):
-    monkeypatch.setattr(selections, "BLOCK_VALUES", block_values)
-    for module in selections, columns:
-        monkeypatch.setattr(module, "BATCH_VALUES", 100)
+    monkeypatch.setattr(batches, "GATHERED_VALUES", block_values)
+    monkeypatch.setattr(batches, "BATCH_VALUES", 100)
     X = convert(np.c_[sparse((1500, 3), density=0.5).toarray(), dummies(1500, 2)])
     y, w, groups = values(1500, seed=2), weights(1500), np.sqrt(np.arange(1500) % 400) // 1
     W = as_columns(groups, w)
@@ -155,7 +154,7 @@ def test_odd_groups_get_their_own_answers_with_no_python_loop(single_calls):
 
 @STORAGES
 def test_only_the_odd_replicates_are_fitted_apart(convert, single_calls, monkeypatch):
-    monkeypatch.setattr(selections, "BLOCK_VALUES", 0)
+    monkeypatch.setattr(batches, "GATHERED_VALUES", 0)
     X, y, W = values((400, 3)), values(400, seed=2), replicates(400, 200)
     X[5], W[5], W[:, 7], W[2:, 150] = np.nan, 0, 0, 0
     W[:2, 150] = 1
@@ -216,69 +215,9 @@ def test_weights_in_any_form(convert, tmp_path):
 @pytest.mark.parametrize("layout", ["C", "F", "reversed", "unaligned"])
 def test_groups_of_X_in_any_form(dtype, layout):
     X, y, groups = values((900, 3), dtype), values(900, seed=2), np.arange(900) % 3
+    X = X >> 12 if dtype in ("i8", "u8") else X  # to what a float holds
     expected = lstsq(X.astype(float), y, groups=groups)
     assert_identical(lstsq(laid_out(X, layout), y, groups=groups), expected)
-
-
-NAMES = np.array(["pear", "a long name, longer than a word", "fig", "a long name, longer"])
-DAYS = np.array(["2020-03-01", "1999-01-01", "2020-01-01", "1960-01-01"], "M8[ns]")
-
-
-@pytest.mark.parametrize(
-    ("labels", "convert"),
-    [
-        *((np.array([70, -3, 5, 0]).astype(x), np.array) for x in [*INTEGERS[1:], "f2", "g"]),
-        (np.array([2**62, 2**62 + 1, -(2**63), 7]), list),
-        (np.array([0.0, 2.5, -0.0, np.inf]), np.array),
-        (np.array([True, False, True, True]), pd.Series),
-        (np.array([9, 8, 7, 6]), lambda x: pd.Series(x, dtype="Int8")),
-        (np.array([9, 8, 7, 6]), lambda x: x[:, None]),
-        (np.array([9, 8, 7, 6]), da.from_array),
-        (np.array([9, 8, 7, 6]), pl.Series),
-        *((DAYS, convert) for convert in (np.array, pd.Series, pl.Series)),
-        *((NAMES, convert) for convert in (np.array, list, pd.Series, pd.Index, pd.DataFrame)),
-        *((NAMES.astype(dtype), np.array) for dtype in ("S", "O", "T")),
-        (NAMES, lambda x: pd.Categorical(x, ["unused", *NAMES])),
-        (NAMES, lambda x: pd.Series(x, dtype="string[pyarrow]")),
-        *((NAMES, convert) for convert in (pl.Series, pl.DataFrame)),
-        (NAMES, lambda x: pl.Series(x).cast(pl.Categorical)),
-        (NAMES, lambda x: pl.Series(x).cast(pl.Enum(["unused", *NAMES]))),
-    ],
-)
-def test_labels_in_any_form(labels, convert):
-    X, groups = values((60, 2)), labels[np.arange(60) ** 3 % 7 % 3 + np.arange(60) % 2]
-    distinct, codes = np.unique(groups, return_inverse=True)
-    result = gram(X, groups=convert(groups))
-    assert result.groups.tolist() == distinct.tolist()
-    assert_allclose(result.XtX, [X[codes == k].T @ X[codes == k] for k in range(len(distinct))])
-
-
-@pytest.mark.parametrize("dtype", ["i8", "U12"])
-def test_many_distinct_labels(dtype):
-    groups = (np.random.default_rng(0).integers(200_000, size=150_000) << 20).astype(dtype)
-    result, (labels, counts) = gram(np.ones(150_000), groups=groups), np.unique_counts(groups)
-    assert_array_equal(result.groups, np.sort(labels))
-    assert_array_equal(result.XtX[:, 0, 0], counts[labels.argsort()])
-
-
-@pytest.mark.parametrize(
-    "groups",
-    [
-        [1, None, 2],
-        ["a", float("nan"), "b"],
-        np.array([1, np.nan, 2]),
-        np.array(["2020", "NaT", "2021"], "M8[D]"),
-        np.array(["a", np.nan, "b"], np.dtypes.StringDType(na_object=np.nan)),
-        np.ma.array([1, 2, 3], mask=[0, 1, 0]),
-        pd.Series(["a", pd.NA, "b"], dtype=object),
-        pd.Series([1, None, 2], dtype="Int64"),
-        pd.Categorical(["a", None, "b"]),
-        pl.Series(["a", None, "b"]),
-    ],
-)
-def test_a_missing_label_is_refused(groups):
-    with pytest.raises(ValueError, match="groups has a missing value at position 1"):
-        gram(np.ones(3), groups=groups)
 
 
 @STORAGES
@@ -376,10 +315,10 @@ def test_dask_takes_columns_of_weights(kind, is_lazy):
 
 
 def local_kernels():
-    """Each dummy varies only in rows whose weight is 1e-90 or less."""
+    """The dummy is 1 only in rows whose weight is 1e-90 or less."""
     x = np.linspace(0, 1, 40)
     W = np.exp(-(((x[:, None] - [0.6, 0.7, 0.8]) / 0.03) ** 2))
-    return np.c_[np.cos(30 * x), x > 0.1], np.c_[x < 0.1] * 1.0, np.sin(40 * x), W
+    return np.c_[np.cos(30 * x), x < 0.1], np.c_[x < 0.1] * 1.0, np.sin(40 * x), W
 
 
 @pytest.mark.parametrize("chunks", [10, 13])

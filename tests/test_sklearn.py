@@ -10,13 +10,17 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model as lm
 from sklearn.ensemble import BaggingRegressor
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
 
 import rowscale.sklearn as ours
-from rowscale.sklearn import _fit, patch, patched, unpatch
+from rowscale.sklearn import _choice, _fit, patch, patched, unpatch
 
+from .designs import design
+from .exact import exact_fit, exact_loss
 from .support import peak_bytes, run_script, sparse, unchanged, values, weights
 
 NAMES = ["LinearRegression", "Ridge", "Lasso", "ElasticNet"]
@@ -331,3 +335,77 @@ def test_a_tiny_alpha_keeps_a_nearly_collinear_direction():
     y = X @ np.arange(8)
     X[:, 7] = X[:, 0] + 3e-8 * X[:, 7]
     assert ours.Ridge(1e-14, solver="lsqr", tol=1e-16).fit(X, y, w).score(X, y) > 0.999
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_positive_coefficients_of_float32_dummies(seed, one_pass):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([np.eye(5)[rng.integers(5, size=20_000)] for _ in range(2)])
+    y = X @ rng.normal(size=10) + rng.normal(size=20_000)
+    model = ours.LinearRegression(positive=True).fit(np.float32(X), np.float32(y))
+    assert one_pass == [model]
+    assert model.coef_.dtype == np.float32
+    assert 0 <= model.coef_.min() <= model.coef_.max() < 10
+    assert_allclose(model.predict(X), lm.LinearRegression().fit(X, y).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "convert"),
+    [
+        ("LinearRegression", np.array),
+        ("LinearRegression", sp.csr_array),
+        ("Ridge", sp.csr_array),
+    ],
+)
+def test_a_dummy_beside_large_units_keeps_its_effect(name, convert):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(2, size=50_000), 100 * rng.lognormal(11, 0.6, 50_000)])
+    y = X @ [2, 1e-5] + rng.normal(size=50_000)
+    model = getattr(ours, name)().fit(convert(X), y)
+    assert_allclose(
+        model.coef_, exact_fit(X, y, np.ones(len(y)), True, name == "Ridge")[0], 1e-9
+    )
+    assert getattr(model, "rank_", 2) == 2
+
+
+@MODELS
+def test_an_error_over_column_names_leaves_the_model_unfitted(name):
+    X, y, w = problem()
+    model, _ = pair(name)
+    with pytest.raises(TypeError, match="Feature names are only supported"):
+        model.fit(pd.DataFrame(X, columns=["a", *range(7)]), y, w)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(model)
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+def test_no_estimator_is_further_from_the_exact_fit_than_the_stock_one(
+    seed, convert, one_pass, monkeypatch
+):
+    monkeypatch.setattr(_choice, "LEAST_VALUES", 0)
+    given, y, w, fit_intercept = design(seed, 300)
+    X, y = given.astype(float), y.astype(given.dtype)
+    slack = 1e-9 if given.dtype == np.float64 else 1e-4
+    null_loss = exact_loss(np.zeros(X.shape[1]), X, y, w, fit_intercept)
+    for name in NAMES:
+        models = list(pair(name, fit_intercept=fit_intercept))
+        with warnings.catch_warnings(action="ignore"):
+            coefs = [x.fit(convert(given), y, w).coef_.astype(float) for x in models]
+        l2, l1 = 1.0 * (name == "Ridge"), 0
+        if name in ("Lasso", "ElasticNet"):
+            share, total = models[0].l1_ratio, 0.02 * w.sum()
+            l2, l1 = total * (1 - share), 2 * total * share
+        own, stock = (
+            exact_loss(x, X, y, w, fit_intercept) + l2 * x @ x + l1 * abs(x).sum()
+            for x in coefs
+        )
+        is_cut = name == "LinearRegression"  # by `tol`, where the stock rank may be the higher
+        tolerance = 2e-4 if l1 else slack
+        if not is_cut or getattr(models[0], "rank_", 0) >= getattr(models[1], "rank_", 0):
+            assert own <= stock + tolerance * null_loss, name
+        if name == "Ridge":
+            exact = exact_fit(X, y, w, fit_intercept, 1)[0]
+            own, stock = (np.linalg.norm(x - exact) for x in coefs)
+            assert own <= stock + slack * np.linalg.norm(exact)
+    assert one_pass

@@ -12,6 +12,7 @@ from rowscale._scaling import (
     scale_columns,
     scale_rows,
 )
+from rowscale._threads import no_fork
 
 __version__ = metadata.version("rowscale")
 __all__ = [
@@ -38,8 +39,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name == "CenteredOperator":
-            return import_module("rowscale._operands.sparse_operator").CenteredOperator
-        if name == "sklearn":
-            return import_module("rowscale.sklearn")
+        with no_fork:
+            if name == "CenteredOperator":
+                return import_module("rowscale._operands.sparse_operator").CenteredOperator
+            if name == "sklearn":
+                return import_module("rowscale.sklearn")
         raise AttributeError(f"module 'rowscale' has no attribute {name!r}")

@@ -1,12 +1,20 @@
-"""How many threads a call may use."""
+"""How many threads a call may use, and the lock that makes `fork` safe beside them."""
 
 import os
 from numbers import Integral
-from threading import current_thread, main_thread
+from threading import RLock, current_thread, main_thread
 from typing import NamedTuple
 
 import joblib
 import threadpoolctl
+
+# Held while a call imports a module or patches a class. A fork waits for it, since the child
+# would otherwise inherit that work half done, and wait for its end for ever.
+no_fork = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+    )
 
 
 class Threads(NamedTuple):

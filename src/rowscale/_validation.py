@@ -1,6 +1,8 @@
 """What counts as numbers, and the messages that several containers share."""
 
+import sys
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -9,7 +11,15 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Position = int | tuple[int, ...]  # in a vector; or a row and a column
+# How much of a float64 column's norm counts as rounding. It is some 50 epsilons, since data has
+# mostly been through arithmetic before it comes here.
+FLOAT64_ROUNDOFF = 1e-14
 _FLOAT64 = np.dtype(np.float64)
+
+
+def is_from(kind: type, library: str, *names: str) -> bool:
+    """Whether it is one of these classes. A library that is not imported has made no value."""
+    return any(issubclass(kind, getattr(sys.modules.get(library), x, ())) for x in names)
 
 
 def is_foreign(dtype: np.dtype[Any]) -> bool:
@@ -45,6 +55,16 @@ def as_numbers(name: str, value: Any) -> Array:
 
 def result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.kind in "fc" else _FLOAT64
+
+
+@cache
+def roundoff_of(dtype: np.dtype[Any]) -> float:
+    """How much of a column's norm may be rounding: none of an integer's."""
+    if dtype.kind == "f" and dtype.itemsize >= 8:
+        return FLOAT64_ROUNDOFF
+    steps = 2.0 ** -np.arange(1, 30)  # np.finfo does not know the dtypes of other libraries
+    n_bits = int(((1 + steps).astype(dtype).astype(np.float64) == 1 + steps).sum())
+    return 2.0 ** -(n_bits + 1) if n_bits else 0.0
 
 
 def place_of(position: Position) -> str:

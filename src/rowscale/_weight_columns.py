@@ -1,9 +1,8 @@
 """Columns of weights in host memory, one for each fit. They are read a few at a time."""
 
-from functools import cached_property
-
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._threads import Threads
 from rowscale._validation import Array
 from rowscale._weights import HostVector, Vector, refuse_infinite_weight, refuse_weight
@@ -26,7 +25,7 @@ class HostColumns(HostVector):
         return columns
 
     @cached_property
-    def values(self) -> Array:  # type: ignore[override]
+    def values(self) -> Array:
         """In one array, for data that is not on the host."""
         pieces = self.pieces or [np.empty((self.n_rows, 0))]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)

@@ -1,11 +1,11 @@
 """Weights and factors: checking them, and taking their roots where they live."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._kernels.check_weights import Survey, checked_roots
 from rowscale._kernels.scale_tile import as_factors
 from rowscale._threads import Threads

@@ -13,9 +13,10 @@ from rowscale._arguments import (
     read_sample_weight,
     read_weights,
 )
-from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem
+from rowscale._fitting.problem import Problem
+from rowscale._fitting.results import CompressedData, Fit, Gram
 from rowscale._operands import Operand
-from rowscale._threads import read_threads
+from rowscale._threads import no_fork, read_threads
 from rowscale._weights import Vector
 
 __all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq"]
@@ -178,9 +179,10 @@ def _read_problem(operands: list[Operand], sample_weight: Any, groups: Any) -> P
             "groups cannot be combined with 2-D sample_weight, since each makes many fits; "
             "pass 1-D weights, a column at a time"
         )
-    from rowscale._fitting.many import ManyProblems
+    with no_fork:
+        from rowscale._fitting.host import HostProblem
 
-    return ManyProblems(operands, weights, read_groups(groups, operands, sample_weight))
+    return HostProblem(operands, weights, None, read_groups(groups, operands, sample_weight))
 
 
 def _problem_for(
@@ -189,17 +191,16 @@ def _problem_for(
     """The problem, computed where X is. The modules load on first use, with SciPy."""
     operands = deferred(operands, weights)
     if operands[0].computed_by == "dask":
-        from rowscale._fitting.lazy import LazyProblem
+        with no_fork:
+            from rowscale._fitting.lazy import LazyProblem
 
         return LazyProblem(operands, weights, n_fits)
     if operands[0].computed_by == "library":
-        from rowscale._fitting.device import DeviceBatches, DeviceProblem
+        with no_fork:
+            from rowscale._fitting.device import DeviceBatches, DeviceProblem
 
         return (DeviceProblem if n_fits is None else DeviceBatches)(operands, weights, n_fits)
-    if n_fits is not None:
-        from rowscale._fitting.many import ManyProblems
+    with no_fork:
+        from rowscale._fitting.host import HostProblem
 
-        return ManyProblems(operands, weights, None)
-    from rowscale._fitting.host import HostProblem
-
-    return HostProblem(operands, weights)
+    return HostProblem(operands, weights, n_fits)

@@ -1,114 +1,147 @@
-"""Problems in host memory, reduced by our kernels and solved by LAPACK."""
+"""Problems in host memory: their fits are summarised in batches, and fill stacked results."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-import threadpoolctl
 
 from rowscale._fitting import iterative
-from rowscale._fitting.factors import uncentered
-from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room
-from rowscale._fitting.routes import Compression, compress
-from rowscale._fitting.summaries import Moments, moments_of
-from rowscale._fitting.tables import SparseTable, Table, read_table
-from rowscale._kernels.factor_stacks import solve_stack
+from rowscale._fitting.batches import (
+    Batch,
+    SelectedFits,
+    Selections,
+    SingleFit,
+    column_batches,
+    selection_batches,
+    single_batch,
+)
+from rowscale._fitting.moments import Moments, moments_from
+from rowscale._fitting.passes import sum_products, summarize
+from rowscale._fitting.problem import Problem
+from rowscale._fitting.results import CompressedData, Fit, Gram
+from rowscale._fitting.solve import solve
+from rowscale._fitting.sources import Source, read_source
+from rowscale._fitting.stacks import check_room, fill, take
+from rowscale._fitting.summary import Factors, SummaryStack
+from rowscale._kernels.labels import list_rows
+from rowscale._labels import Groups
+from rowscale._operands import Operand
+from rowscale._validation import Array
+from rowscale._weight_columns import HostColumns
+from rowscale._weights import Vector
 
-_lock = threading.Lock()
-_n_users = 0
-_blas_threads: list[int] = []
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@contextmanager
-def serial_algebra() -> Iterator[None]:
-    """Keep BLAS on one thread, and NumPy quiet about NaN and overflow.
-
-    BLAS's threads would change the last bits, and spin on our cores afterwards. Calls may
-    overlap, which `threadpool_limits` does not allow for: the last to leave restores it.
-    """
-    global _n_users
-    with _lock:
-        if not _n_users:
-            _blas_threads[:] = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _n_users += 1
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        with _lock:
-            _n_users -= 1
-            if not _n_users:
-                for library, count in zip(_blas_libraries(), _blas_threads, strict=True):
-                    library.set_num_threads(count)
+Result = TypeVar("Result", Gram, Fit)
+ITERATED = -1  # in place of a rank
 
 
 class HostProblem(Problem):
-    def read_table(self) -> Table:
-        return read_table(self.design, self.response, self.weights.to_host())
+    def __init__(
+        self,
+        operands: list[Operand],
+        weights: Vector,
+        n_fits: int | None = None,
+        groups: Groups | None = None,
+    ) -> None:
+        super().__init__(operands, weights.to_host(), len(groups.labels) if groups else n_fits)
+        self.groups, self.n_fits = groups, self.lead[0] if self.lead else 1
 
-    @serial_algebra()
+    @np.errstate(all="ignore")
     def gram(self, center: bool) -> Gram:
-        p = self.n_features
-        check_room(p, 3 * p * (p + self.n_targets))
-        return gram_from(moments_of(self.read_table(), center))
+        if center:
+            self._check_some_weight()
+        return self._unstacked(self.moments(center).gram())
 
-    @serial_algebra()
+    @np.errstate(all="ignore")
     def compress(self, center: bool) -> CompressedData:
-        return compressed_from(compress(self.read_table()), center)
+        self._check_some_weight()
+        return self.summary().compress(center)
 
-    @serial_algebra()
+    @np.errstate(all="ignore")
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
-        return fit_table(self.read_table(), fit_intercept, alpha)
-
-
-def fit_table(table: Table, fit_intercept: bool, alpha: float) -> Fit:
-    p = table.n_features
-    if isinstance(table, SparseTable) and (steps := iterative.steps_worth_trying(table)):
-        try:
-            equations = iterative.NormalEquations(table, fit_intercept)
-            coef, rss = equations.solve(np.full(table.n_targets, alpha), steps)
-            means = equations.origin + equations.rest
-            return Fit(coef, means[p:] - means[:p] @ coef, None, rss)
-        except np.linalg.LinAlgError:
-            if not iterative.has_room_for_direct(table):
-                raise
-    return fit_from(compress(table), fit_intercept, alpha)
-
-
-def gram_from(moments: Moments) -> Gram:
-    XtX, Xty, yty, weight_sum, mean = moments
-    offsets = (None, None) if mean is None else np.split(mean.value(), [XtX.shape[-1]], -1)
-    return Gram(XtX, Xty, yty, offsets[0], offsets[1], weight_sum)
-
-
-def compressed_from(compression: Compression, center: bool) -> CompressedData:
-    factor, mean, weight_sum = compression
-    rows, _, p, _ = factor if center else uncentered(factor, mean.value(), mean.root)
-    X_offset, y_offset = np.split(mean.value(), [p]) if center else (None, None)
-    return CompressedData(
-        rows[:, :p].copy(), rows[:, p:].copy(), X_offset, y_offset, weight_sum
-    )
-
-
-def fit_from(
-    compression: Compression, fit_intercept: bool, alpha: float, n_threads: int = 1
-) -> Fit:
-    factor, mean, _ = compression
-    if factor.rows.ndim == 3:
-        return Fit(
-            *solve_stack(factor, mean.value(), mean.root, fit_intercept, alpha, n_threads)
+        self._check_some_weight()
+        k, p, t = self.n_fits, self.n_features, self.n_targets
+        check_room(p, k * (p + 2) * t, k)
+        fit = fill(
+            Fit(np.empty((k, p, t)), np.empty((k, t)), np.empty(k, np.intp), np.empty((k, t))),
+            (
+                x
+                for batch in self._read(False)[1]
+                for x in fit_batch(batch, fit_intercept, alpha)
+            ),
         )
-    coef, intercept, rank, rss = solve_stack(
-        factor.stacked(), mean.value()[None], np.array([mean.root]), fit_intercept, alpha, 1
-    )
-    return Fit(coef[0], intercept[0], int(rank[0]), rss[0])
+        rank = None if ITERATED in fit.rank else fit.rank if self.lead else int(fit.rank[0])
+        return self._unstacked(fit)._replace(rank=rank)
+
+    def moments(self, center: bool) -> Moments:
+        k, p, t = self.n_fits, self.n_features, self.n_targets
+        check_room(p, (k + 3) * (p + 2) * (p + t), k)
+        parts = (
+            (numbers, moments_from(sums, center))
+            for batch in self._read(is_signed=not center)[1]
+            for numbers, sums in sum_products(batch)
+        )
+        if k == 1:
+            return next(parts)[1]
+        shapes = [(p, p), (p, t), (t,), (), *([(p + t,), (p + t,), ()] if center else [])]
+        return fill(Moments(*(np.empty((k, *shape)) for shape in shapes)), parts)
+
+    def summary(self) -> SummaryStack:
+        (source, batches), k = self._read(is_signed=False), self.n_fits
+        parts = (part for batch in batches for part in summarize(batch))
+        if k == 1:
+            return next(parts)[1]
+        height, width = min(self.n_rows, self.n_features), source.width
+        check_room(self.n_features, k * (height + 3) * width, k)
+        shapes = [(height, width), (self.n_targets,), (width,), (width,), (), ()]
+        factors = Factors(*(np.zeros((k, *shape)) for shape in shapes))
+        fill(factors, ((numbers, part.factors) for numbers, part in parts))
+        return SummaryStack(factors, source.roundoffs)
+
+    def _check_some_weight(self) -> None:
+        if not self.lead:
+            self.weights.for_means()
+
+    def _unstacked(self, result: Result) -> Result:
+        if not self.lead:
+            return take(result, 0)
+        return result._replace(groups=self.groups and self.groups.labels)
+
+    def _read(self, is_signed: bool) -> tuple[Source, Iterator[Batch]]:
+        design, response, weights = self.design, self.response, self.weights.to_host()
+        if self.lead and not self.groups:
+            columns = HostColumns.of(weights)
+            is_needed = any(x.has_missing() for x in (design, response) if x)
+            source = read_source(design, response, columns.presence(is_needed))
+            return source, column_batches(source, columns, is_signed)
+        source = read_source(design, response, weights)
+        if not self.groups:
+            return source, iter([single_batch(source, weights, is_signed)])
+        weights.check(is_signed)
+        codes, ranks, _ = self.groups
+        rows = Selections(
+            *list_rows(codes, ranks, self.n_fits, weights.values, source.n_threads)
+        )
+        fits = SelectedFits(source, np.arange(self.n_fits), is_signed, rows)
+        return source, selection_batches(fits)
+
+
+def fit_batch(batch: Batch, fit_intercept: bool, alpha: float) -> Iterator[tuple[Array, Fit]]:
+    """Wide sparse X is iterated on where that is likely to be quicker, or all that fits."""
+    if (
+        isinstance(batch, SingleFit)
+        and batch.source.matrix
+        and (steps := iterative.steps_worth_trying(batch))
+    ):
+        try:
+            coef, intercept, rss = iterative.solve(batch, fit_intercept, alpha, steps)
+        except np.linalg.LinAlgError:
+            if not iterative.has_room_for_summary(batch):
+                raise
+        else:
+            yield (
+                batch.numbers,
+                Fit(coef[None], intercept[None], np.array([ITERATED]), rss[None]),
+            )
+            return
+    for numbers, summary in summarize(batch):
+        yield numbers, solve(summary, fit_intercept, alpha, batch.source.n_threads)

@@ -1,179 +1,233 @@
-"""Fits to sparse X that is too wide for a Gram matrix to pay, by conjugate gradients."""
+"""Fits to sparse X that is too wide for a summary to pay, by conjugate gradients.
 
-from copy import copy
-from functools import cached_property
+A small residual r does not make the coefficients right: their error is up to `|r| / λ`, for the
+least eigenvalue λ, and any part of them in X's null space goes unseen. So the steps are first
+tried on a known random solution, which shows both λ and the null space.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
 from math import inf
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from scipy.sparse.linalg import LinearOperator, cg
 
-from rowscale._fitting.factors import solve_upper
-from rowscale._fitting.problem import has_room
-from rowscale._fitting.routes import is_in_range
-from rowscale._fitting.summaries import sums_about_means
-from rowscale._fitting.tables import SparseTable
-from rowscale._kernels.gram_sparse import normal_product
-from rowscale._validation import Array
+from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.normal_equations import (
+    NormalEquations,
+    Step,
+    conjugate_gradients,
+    dot,
+    norm,
+)
+from rowscale._fitting.stacks import has_room
+from rowscale._validation import FLOAT64_ROUNDOFF, Array
 
-NARROW = 500  # columns up to which the Gram matrix always serves
-USUAL_STEPS = 25
-MOST_STEPS = 10_000
+NARROW = 500  # features up to which a summary always serves
+USUAL_STEPS = 40
+MOST_STEPS = 10_000  # for one solve
 MOST_DEPENDENCIES = 6  # that are sought out one by one
+COEF_ERROR = 1e-6  # the promise, relative to the largest coefficient
+RESIDUAL = 1e-10  # relative, of the normal equations
+RESIDUAL_FLOOR = 1e-15  # of the sizes of y and the fit: the rounding of a residual
+FOUND = 1e-4  # of a random solution's entries; an unseen direction would leave more
+FIRM_PENALTY = 1e-6  # of a feature's squares, from which alpha itself holds the null space
 
 
-def has_room_for_direct(table: SparseTable) -> bool:
-    return has_room(6 * min(len(table.weights), table.n_features) * table.n_features)
+def has_room_for_summary(fit: SingleFit) -> bool:
+    p = fit.source.n_features
+    return has_room(6 * min(len(fit.weights), p) * p)
 
 
-def direct_cost(table: SparseTable) -> float:
-    """How many iterations for each target cost as much as the direct route."""
-    n, p = len(table.weights), table.n_features
-    if not has_room_for_direct(table):
+def summary_cost(fit: SingleFit) -> float:
+    """How many steps for each target cost as much as summarising and solving."""
+    assert fit.source.matrix is not None
+    n, p, indptr = len(fit.weights), fit.source.n_features, fit.source.matrix.indptr
+    if not has_room_for_summary(fit):
         return inf
+    rows = fit.positions
+    lengths = np.diff(indptr) if rows is None else indptr[rows + 1] - indptr[rows]
+    pairs = np.einsum("i,i", lengths, lengths, dtype=np.float64)
     # In nanoseconds on one core, roughly.
-    lengths = np.diff(table.indptr)
-    squares = np.einsum("i,i", lengths, lengths, dtype=np.float64)
-    direct = 0.75 * squares + 25 * n + 40 * p * p + p**3 / 50 if n > p else n * p * (40 + n / 2)
-    step = 1.5 * len(table.data) + 8 * n + 10 * p + 50_000
-    return float(direct / step / max(1, table.n_targets))
+    direct = 0.75 * pairs + 25 * n + 40 * p * p + p**3 / 50 if n > p else n * p * (40 + n / 8)
+    step = 1.5 * lengths.sum() + 8 * n + 10 * p + 50_000
+    return float(direct / step / max(1, fit.source.n_targets))
 
 
-def steps_worth_trying(table: SparseTable) -> int:
-    """0 if the direct route is likely to be the quicker."""
-    steps = direct_cost(table) if table.n_features > NARROW else 0
+def steps_worth_trying(fit: SingleFit) -> int:
+    """0 if a summary is likely to be the quicker."""
+    steps = summary_cost(fit) if fit.source.n_features > NARROW else 0
     return int(min(steps, MOST_STEPS)) if steps > USUAL_STEPS else 0
 
 
-class NormalEquations:
-    """`(X'SX + alpha) coef = X'Sy`, in the scaled weights, with one pass for each product."""
+def solve(
+    fit: SingleFit, fit_intercept: bool, alpha: float, most_steps: int
+) -> tuple[Array, Array, Array]:
+    """The coefficients, intercepts and losses; or a `LinAlgError`."""
+    equations = NormalEquations(fit, fit_intercept, as_given=not alpha)
+    solver = Solver(equations, alpha / equations.root**2, most_steps)
+    coef, rss = np.zeros_like(equations.Xty), np.zeros_like(equations.yty)
+    for target in range(len(rss)):
+        coef[:, target], rss[target] = solver.solve(target)
+    return coef, equations.intercepts(coef), (np.sqrt(rss) * equations.root) ** 2
 
-    def __init__(
-        self, table: SparseTable, center: bool, tolerance: float | None = None
-    ) -> None:
-        """A `tolerance` is the plain relative residual at which scikit-learn stops."""
-        self.table = table = copy(table)
-        table.with_pairs = False
-        p, self.is_strict = table.n_features, tolerance is None
-        self.tolerance = 1e-10 if tolerance is None else tolerance
-        mean, sums = sums_about_means(table)
-        if not is_in_range(table, sums):
-            raise LinAlgError("X or y is too large or too small to square; change its units")
-        self.origin, self.rest = mean.origin, mean.rest
-        self.squares, self.Xty, self.yty = sums.centered()
-        if not center:
-            self._put_back(mean.value() * np.sqrt(sums.ones[0]))
-        self.is_live = self.squares > 0
-        self.has_full_columns = (self.origin[:p] * self.is_live).any()
 
-    def _put_back(self, means: Array) -> None:
-        """Large means swamp the residual, so the tolerance must shrink by as much."""
-        X, y = np.split(means, [len(self.squares)])
-        X_ratios, y_ratios = (
-            np.sqrt(1 + np.where(squares > 0, mean**2 / squares, 0))
-            for mean, squares in ((X, self.squares), (y, self.yty))
-        )
-        self.tolerance *= min(1, 100 / X_ratios.max() / y_ratios.max(initial=1))
-        if X_ratios.max() > 100 and self.tolerance < 1e-14:
+class Metric(NamedTuple):
+    """A preconditioner: the features' scales, and null vectors that no step may move along."""
+
+    scales: Array
+    null_space: Array | None = None  # orthonormal rows
+
+    def precondition(self, residual: Array) -> Array:
+        return self._project(self._project(residual) / self.scales**2)
+
+    def _project(self, x: Array) -> Array:
+        for row in () if self.null_space is None else self.null_space:
+            x = x - dot(row, x) * row
+        return x
+
+
+class Solver:
+    def __init__(self, equations: NormalEquations, penalty: float, most_steps: int) -> None:
+        self.equations, self.penalty, self.most_steps = equations, penalty, most_steps
+        self.units = np.sqrt(equations.units**2 + penalty)
+        self.metric, self.least_eigenvalue = self._choose_metric()
+        if not self.least_eigenvalue > RESIDUAL_FLOOR:
+            _refuse("along columns that nearly depend on others")
+        if not penalty and norm(self._live(equations.noise / self.metric.scales)) ** 2 > (
+            self.least_eigenvalue
+        ):
             raise LinAlgError(
-                f"column {X_ratios.argmax()} of X has a mean of {X_ratios.max():.0e} times its "
-                "spread, which is too much to iterate on; subtract it, or fit an intercept"
+                "columns of X may depend on others within the rounding of its dtype, which "
+                "iterating cannot tell; convert X to float64, or raise alpha"
             )
-        self.tolerance = max(self.tolerance, 1e-14)
-        self.squares, self.yty = self.squares + X * X, self.yty + y * y
-        self.Xty = self.Xty + np.outer(X, y)
-        self.origin = self.rest = np.zeros_like(means)
 
-    def solve(self, alphas: Array, most_steps: int) -> tuple[Array, Array]:
-        """The coefficients and the squared residuals, for an alpha for each target."""
-        self.most_steps, coef, rss = most_steps, np.zeros_like(self.Xty), self.yty.copy()
-        for k, right in enumerate(self.Xty.T * self.is_live):
-            squares = np.where(self.is_live, self.squares, self.squares.max() or 1)
-            self.alpha, self.units = 0, np.sqrt(squares)
-            # Scaling the columns saves many steps, but leaves the row space. A small penalty
-            # does not bring the coefficients back, so the null space must be known.
-            null = self._null_space
-            self.alpha, y_norm = alphas[k] * self.table.scale, np.sqrt(self.yty[k])
-            self.units = np.sqrt(squares + self.alpha)
-            scaling = np.ones(1) if null is None else self.units
-            x, residual = self._converged(right, scaling, y_norm)
-            if null is not None and null.size:
-                x, residual = self._converged(right, scaling, y_norm, x - null @ (null.T @ x))
-            coef[:, k] = x
-            rss[k] -= x @ (right + residual + self.alpha * x)
-        if self.is_strict and (rss < 1e-3 * (self.yty + self.squares @ coef**2)).any():
-            p = self.table.n_features  # too much has cancelled
-            mix = np.vstack([self.rest[p:] - self.rest[:p] @ coef, coef])
-            rss = self.table.sums(self.origin, (1 + p + np.arange(len(rss)), mix)).squares
-        return coef, rss / self.table.scale
+    def solve(self, target: int) -> tuple[Array, float]:
+        """Restarts from the residual of the rows, until that is small enough."""
+        equations, scales = self.equations, self.metric.scales
+        right, y_norm = equations.Xty[:, target], np.sqrt(equations.yty[target])
+        coef, residual, rss = np.zeros_like(right), right, equations.yty[target]
 
-    @cached_property
-    def _null_space(self) -> Array | None:
-        """An orthonormal basis; None if it is large, or if scaling would gain little."""
-        units, rng = self.units, np.random.default_rng(0)
-        is_wide = np.count_nonzero(self.is_live) >= np.count_nonzero(self.table.weights)
-        if is_wide or not self.is_strict or units.max() < 10 * units.min():
-            return None
-        basis = np.empty((len(units), 0))  # in unit columns
-        while basis.shape[1] <= MOST_DEPENDENCIES:
-            # What is not found again of a known solution lies in the null space.
-            known = rng.normal(size=len(units)) * self.is_live
-            lost = known - self._converged(self._multiply(known / units), units, 0)[0] * units
-            lost -= basis @ (basis.T @ lost)
-            if np.linalg.norm(lost) < 1e-4:
-                basis[abs(basis).max(axis=1, initial=0) < 1e-11] = 0  # tiny units magnify it
-                return _orthonormal(basis / units[:, None])
-            # Once more, for the digits that its small size has cost.
-            lost /= np.linalg.norm(lost)
-            lost -= self._converged(self._multiply(lost / units), units, 1)[0] * units
-            basis = _orthonormal(np.column_stack([basis, lost]))
+        def excess(x: Array, residual: Array) -> float:
+            """Over 1 while the residual is too large for a promise, and is not rounding."""
+            error = norm(residual / scales) / self.least_eigenvalue  # of `x * scales`
+            size = min(abs(x * y).max() / (y / scales).max() for y in (1, self.units))
+            promised = max(
+                10 * error / size / COEF_ERROR, norm(residual) / norm(right) / RESIDUAL
+            )
+            floor = RESIDUAL_FLOOR * (y_norm + norm(x * self.units))
+            return min(promised, norm(residual / self.units) / floor) if residual.any() else 0
+
+        for _ in range(4):
+            if excess(coef, residual) <= 1:
+                break
+            step = None
+            for step in self._steps(residual, self.metric, self.penalty):
+                if excess(coef + step.x, step.residual) <= 0.5:
+                    break
+            coef = coef if step is None else coef + step.x
+            residual, rss = equations.residual(coef, target)
+            residual = residual - self.penalty * coef
+        error = norm(residual / scales) / self.least_eigenvalue
+        if not error <= COEF_ERROR * max(abs(coef * scales).max(), COEF_ERROR * y_norm):
+            _refuse("within the rounding of its normal equations")
+        return coef, rss
+
+    def _choose_metric(self) -> tuple[Metric, float]:
+        """Scaling the features saves steps, but leaves the row space if they are dependent."""
+        equations, penalty, units = self.equations, self.penalty, self.units
+        live = units[equations.is_live]
+        if not len(live):
+            return Metric(units), 1.0
+        is_wide = len(live) >= np.count_nonzero(equations.fit.weights)
+        is_even = is_wide or live.max() < 10 * live.min()
+        metric = Metric(np.full_like(units, live.max()) if is_even else units)
+        rng = np.random.default_rng(0)
+        if penalty >= FIRM_PENALTY * live.max() ** 2:
+            return metric, penalty / live.max() ** 2
+        if is_even:
+            return metric, self._probe(metric, 0, rng)[1]
+        if penalty < FIRM_PENALTY * np.median(live) ** 2:
+            return self._avoid_null_space(rng)
+        # The penalty holds the null space of the usual features, but maybe not of the largest.
+        choices = [(metric, self._probe(metric, penalty, rng)[1])]
+        if choices[0][1] < FIRM_PENALTY:
+            with suppress(LinAlgError):
+                choices.append(self._avoid_null_space(rng))
+        return max(choices, key=lambda choice: choice[1])
+
+    def _avoid_null_space(self, rng: np.random.Generator) -> tuple[Metric, float]:
+        units = self.units
+        null, least = self._probe(Metric(units), 0, rng)
+        if null is None:
+            return Metric(units), least
+        if (null_space := self._find_null_space(null, rng)) is not None:
+            return Metric(units, null_space), least
+        # The steps also stay in the row space if all dependent features share one scale.
+        is_dependent = abs(null * units) > FOUND**2
+        metric = Metric(np.where(is_dependent, units[is_dependent].max(), units))
+        return metric, self._probe(metric, 0, rng)[1]
+
+    def _find_null_space(self, null: Array, rng: np.random.Generator) -> Array | None:
+        """Orthonormal rows, or None if there are too many. Each probe gives a random one."""
+        found = np.empty((0, len(null)))
+        while len(found) <= MOST_DEPENDENCIES:
+            new = Metric(self.units, found)._project(null * self.units)  # in unit columns
+            if norm(new) < FOUND:
+                found[:, abs(found).max(axis=0) < 1e-11] = 0  # tiny units magnify rounding
+                return _orthonormal(found / self.units)
+            found = _orthonormal(np.vstack([found, new]))
+            if (missed := self._probe(Metric(self.units), 0, rng)[0]) is None:
+                _refuse("along a direction that it misses only at times")
+            null = missed
         return None
 
-    def _converged(
-        self, right: Array, scaling: Array, y_norm: float, start: Array | None = None
-    ) -> tuple[Array, Array]:
-        """Restarts until the true residual is small, in the given units and in unit columns."""
-        n_steps, size = 0, np.linalg.norm
+    def _probe(
+        self, metric: Metric, penalty: float, rng: np.random.Generator
+    ) -> tuple[Array | None, float]:
+        """What the steps miss of a random solution, if anything, and the least eigenvalue met.
 
-        def multiply(x: Array) -> Array:
-            nonlocal n_steps
-            n_steps += 1
-            return self._multiply(x / scaling) / scaling
+        What they miss must be a null vector, to within rounding.
+        """
+        equations, scales, least = self.equations, metric.scales, 1.0
+        missed = self._live(rng.normal(size=len(scales)) / scales)
+        product, reduction = equations.multiply(missed), RESIDUAL
+        for _ in range(3):
+            right, step = product + penalty * missed, None
+            enough = reduction * norm(right / scales)
+            for step in self._steps(right, metric, penalty):
+                if norm((missed - step.x) * scales) < FOUND:
+                    return None, min(least, step.least_eigenvalue())
+                if norm(step.residual / scales) <= enough:
+                    break
+            if step is not None:
+                missed, least = missed - step.x, min(least, step.least_eigenvalue())
+            product, square = equations.residual(-missed, None)
+            rounding = FLOAT64_ROUNDOFF * norm(missed * self.units)
+            if not penalty and square <= rounding**2:
+                return missed, least
+            reduction = RESIDUAL if penalty else max(RESIDUAL, rounding / np.sqrt(square) / 100)
+        _refuse("along columns that nearly depend on others")
 
-        operator = LinearOperator((len(right),) * 2, multiply, dtype=np.float64)
-        coef = np.zeros_like(right) if start is None else start
-        residual = right if start is None else right - self._multiply(start)
-        measures = (1, self.units) if self.is_strict else (1,)
-        while True:
-            error = max(size(residual / x) / size(right / x) for x in measures) / self.tolerance
-            floor = size(residual / self.units) / (1e-15 * y_norm)  # the rounding of X'Sy
-            if not residual.any() or error <= 1 or floor <= 1:
-                return coef, residual
-            if not (n_steps < self.most_steps and np.isfinite(error)):
-                raise LinAlgError(
-                    f"the fit did not converge in {n_steps} steps: its relative residual is "
-                    f"{error * self.tolerance:.0e}; X is badly conditioned, so raise alpha"
-                )
-            options = {"rtol": 0.5 / min(error, floor), "maxiter": self.most_steps - n_steps}
-            coef += cg(operator, residual / scaling, **options)[0] / scaling
-            residual = right - self._multiply(coef)
+    def _steps(self, right: Array, metric: Metric, penalty: float) -> Iterator[Step]:
+        for step in conjugate_gradients(self.equations, penalty, right, metric.precondition):
+            yield step
+            if len(step.diagonal) >= self.most_steps:
+                _refuse(f"in {self.most_steps} steps")
 
-    def _multiply(self, coef: Array) -> Array:
-        table, p = self.table, self.table.n_features
-        coef = coef * self.is_live
-        vector = np.concatenate([[-(self.rest[:p] @ coef)], coef])
-        product = None if self.has_full_columns else normal_product(table, vector)
-        if product is None:
-            zeros = SparseTable(
-                table.X, [np.broadcast_to(0.0, (len(table.weights), 1))], table.vector
-            )
-            zeros.scale, zeros.with_pairs = table.scale, False
-            mix = np.array([1 + p]), -vector[:, None]
-            product = zeros.sums(np.append(self.origin[:p], 0), mix).targets[:, 0]
-        return (product[1:] - self.rest[:p] * product[0]) * self.is_live + self.alpha * coef
+    def _live(self, x: Array) -> Array:
+        return np.where(self.equations.is_live, x, 0)
 
 
-def _orthonormal(columns: Array) -> Array:
-    """As combinations of the columns, so that rows of zeros stay so."""
-    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
-    return solve_upper(triangle, columns.T, transposed=True).T
+def _refuse(where: str) -> NoReturn:
+    raise LinAlgError(
+        f"the fit did not converge {where}; X is badly conditioned, so raise alpha"
+    )
+
+
+def _orthonormal(rows: Array) -> Array:
+    """As combinations of the rows, so that columns of zeros stay so."""
+    for _ in range(2):
+        rows = np.linalg.solve(np.transpose(np.linalg.qr(rows.T, mode="r")), rows)
+    return rows

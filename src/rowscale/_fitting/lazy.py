@@ -9,12 +9,13 @@ import dask
 import dask.array as da
 import numpy as np
 
-from rowscale._fitting.host import compressed_from, fit_from, gram_from, serial_algebra
-from rowscale._fitting.many import all_compressions, all_moments, column_fits
-from rowscale._fitting.problem import CompressedData, Fit, Gram, Problem, check_room
-from rowscale._fitting.routes import compress, merge_compressions
-from rowscale._fitting.summaries import merge_moments, moments_of
-from rowscale._fitting.tables import read_table
+from rowscale._fitting.host import HostProblem
+from rowscale._fitting.moments import Moments, merge_moments
+from rowscale._fitting.problem import Problem
+from rowscale._fitting.results import CompressedData, Fit, Gram
+from rowscale._fitting.solve import solve
+from rowscale._fitting.stacks import check_room
+from rowscale._fitting.summary import SummaryStack, merge_summaries
 from rowscale._operands import read_operand
 from rowscale._operands.dask import check_length, starts_of, weights_chunk
 from rowscale._threads import read_threads
@@ -23,39 +24,44 @@ from rowscale._weight_columns import HostColumns
 from rowscale._weights import HostVector, refuse_zero_sum
 
 Shapes = list[tuple[int, ...] | None]  # of each field of a result; None for no value
+# Merging two summaries costs as much as summing this many dense rows a feature, or many more
+# sparse ones. So chunks with fewer rows are joined first.
+LEAST_HEIGHT = 16
+LEAST_JOINED = 100  # features; below, a merge costs less than a task
 
 
 class LazyProblem(Problem):
     def gram(self, center: bool) -> Gram:
         p, t = self.n_features, self.n_targets
-        summarise = partial(all_moments if self.lead else moments_of, center=center)
-        summary = self._reduce(summarise, merge_moments, center)
+        moments = self._reduce(
+            partial(HostProblem.moments, center=center), merge_moments, center
+        )
         shapes: Shapes = [(p, p), (p, t), (t,), *self._offsets(center), ()]
-        return Gram(*self._fields(gram_from, summary, shapes))
+        return Gram(*self._fields(partial(_gram, not self.lead), moments, shapes))
 
     def compress(self, center: bool) -> CompressedData:
         height = min(self.n_rows, self.n_features) + 1  # whatever the rank turns out to be
         shapes: Shapes = [(height, self.n_features), (height, self.n_targets)]
-        finish = partial(_padded, center=center, height=height)
-        summary = self._reduce(compress, merge_compressions, True)
+        summary = self._reduce(HostProblem.summary, merge_summaries, True)
+        finish = partial(_compress, center, height)
         return CompressedData(
             *self._fields(finish, summary, [*shapes, *self._offsets(center), ()])
         )
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
         p, t = self.n_features, self.n_targets
-        finish = partial(fit_from, fit_intercept=fit_intercept, alpha=alpha)
-        summary = self._reduce(
-            all_compressions if self.lead else compress, merge_compressions, True
-        )
+        summary = self._reduce(HostProblem.summary, merge_summaries, True)
+        finish = partial(_lstsq, not self.lead, self.design.roundoffs(), fit_intercept, alpha)
         coef, intercept, rank, rss = self._fields(finish, summary, [(p, t), (t,), (), (t,)])
         return Fit(coef, intercept, rank.astype(np.int64), rss)
 
     def _offsets(self, center: bool) -> Shapes:
         return [(self.n_features,), (self.n_targets,)] if center else [None, None]
 
-    def _reduce(self, summarise: Callable[[Any], Any], merge: Any, with_means: bool) -> Any:
-        """A lazy array of one object: the summary, or None if no row has weight."""
+    def _reduce(
+        self, summarise: Callable[[HostProblem], Any], merge: Any, with_means: bool
+    ) -> Any:
+        """A lazy array of one object, which stands for all the rows."""
         design, weights, p = self.design, self.weights, self.n_features
         check_room(p, prod(self.lead) * p * p, *self.lead)
         if isinstance(weights, HostVector) and self.lead:  # checked at once
@@ -67,9 +73,11 @@ class LazyProblem(Problem):
             check_real(
                 name, getattr(array, "dtype", None), array is None or array.dtype.kind != "c"
             )
+        X = _joined_rows(X, LEAST_HEIGHT * p) if p >= LEAST_JOINED else X
         rows = design.place(weights).rechunk((X.chunks[0], *self.lead))
+        y = None if y is None else y.rechunk({0: X.chunks[0]})
         summaries = da.blockwise(
-            partial(_summarise, summarise, with_means, design.threads.requested),
+            partial(_summarise, summarise, design.threads.requested),
             *("i", X, "ij"[: X.ndim], y, None if y is None else "ik"[: y.ndim]),
             *(rows, "il"[: rows.ndim], starts_of(rows), "i"),
             adjust_chunks={"i": 1},
@@ -82,55 +90,69 @@ class LazyProblem(Problem):
 
     def _fields(self, finish: Callable[[Any], Any], summary: Any, shapes: Shapes) -> list[Any]:
         (box,) = summary.to_delayed(optimize_graph=False)
-        result = dask.delayed(_finish, pure=True)(finish, box)
+        whole = [shape if shape is None else self.lead + shape for shape in shapes]
+        result = dask.delayed(_finish, pure=True)(finish, whole, box)
         return [
-            None if shape is None else da.from_delayed(result[k], self.lead + shape, np.float64)
-            for k, shape in enumerate(shapes)
+            None if shape is None else da.from_delayed(result[k], shape, np.float64)
+            for k, shape in enumerate(whole)
         ]
 
     def _lazy_y(self) -> Any:
-        if self.response is None:
-            return None
-        y, rows = self.response.value, self.design.value.chunks[0]
-        if self.response.computed_by != "dask":
-            pieces = self.response.dense_columns(None)
-            y = da.from_array(np.hstack(pieces) if len(pieces) != 1 else pieces[0], (rows, -1))
-        return y.rechunk({0: rows})
+        if self.response is None or self.response.computed_by == "dask":
+            return self.response and self.response.value
+        pieces, rows = self.response.dense_columns(None), self.design.value.chunks[0]
+        return da.from_array(np.hstack(pieces) if len(pieces) != 1 else pieces[0], (rows, -1))
 
 
-def _summarise(summarise: Any, with_means: bool, n_threads: int | None, *chunks: Any) -> Array:
-    X, y, weights, start = chunks
-    weights = _side_by_side(weights)
-    threads = read_threads(n_threads)
-    vector = weights_chunk(weights, start, threads)
-    design = read_operand("X", _side_by_side(X), threads)
-    response = None if y is None else read_operand("y", _side_by_side(y), threads)
-    for operand in filter(None, (design, response)):
-        check_length(operand, 0, weights)
-    if weights.ndim == 2:
-        with serial_algebra():
-            return _boxed(summarise(column_fits(design, response, vector)))
-    if with_means and not vector.survey.total:
-        return _boxed(None)
-    with serial_algebra():
-        return _boxed(summarise(read_table(design, response, vector)))
+def _joined_rows(X: Any, least: int) -> Any:
+    """X with neighbouring chunks joined, until each has that many rows or is the last."""
+    runs: list[list[int]] = [[]]
+    heights = X.chunks[0]
+    for k in range(len(heights)):
+        if sum(heights[j] for j in runs[-1]) >= least:
+            runs.append([])
+        runs[-1].append(k)
+    if len(runs) == len(heights):
+        return X
+    blocks, join = X.to_delayed(optimize_graph=False), dask.delayed(_joined, pure=True)
+    return da.concatenate(
+        [
+            da.from_delayed(
+                join([join(list(blocks[k]), 1) for k in run], 0),
+                (sum(heights[k] for k in run), X.shape[1]),
+                X.dtype,
+            )
+            for run in runs
+        ]
+    )
 
 
-def _side_by_side(chunks: Any) -> Any:
+def _joined(chunks: Any, axis: int) -> Any:
     """Dask's own concatenation does not know every class of sparse chunk."""
     if not isinstance(chunks, list) or len(chunks) == 1:
         return chunks[0] if isinstance(chunks, list) else chunks
     if all(isinstance(chunk, np.ndarray) for chunk in chunks):
-        return (np.ma.hstack if any(map(np.ma.isMA, chunks)) else np.hstack)(chunks)
+        return (np.ma if any(map(np.ma.isMA, chunks)) else np).concatenate(chunks, axis)
     import scipy.sparse
 
-    return scipy.sparse.hstack(chunks, "csr")
+    return (scipy.sparse.hstack if axis else scipy.sparse.vstack)(chunks, "csr")
 
 
+@np.errstate(all="ignore")
+def _summarise(summarise: Any, n_threads: int | None, *chunks: Any) -> Array:
+    X, y, weights, start = chunks
+    weights, threads = _joined(weights, 1), read_threads(n_threads)
+    given = [("X", X)] if y is None else [("X", X), ("y", y)]
+    operands = [read_operand(name, _joined(x, 1), threads) for name, x in given]
+    for operand in operands:
+        check_length(operand, 0, weights)
+    vector = weights_chunk(weights, start, threads)
+    return _boxed(summarise(HostProblem(operands, vector, *weights.shape[1:])))
+
+
+@np.errstate(all="ignore")
 def _merge(merge: Any, boxes: Array, axis: object = None, keepdims: bool = True) -> Array:
-    parts = [part for part in boxes if part is not None]
-    with serial_algebra():
-        return _boxed(merge(parts) if len(parts) > 1 else (*parts, None)[0])
+    return _boxed(merge(list(boxes))) if len(boxes) > 1 else boxes
 
 
 def _boxed(summary: Any) -> Array:
@@ -139,14 +161,38 @@ def _boxed(summary: Any) -> Array:
     return box
 
 
-def _finish(finish: Callable[[Any], Any], box: Array) -> list[Array | None]:
-    if box[0] is None:
+@np.errstate(all="ignore")
+def _finish(finish: Callable[[Any], Any], shapes: Shapes, box: Array) -> list[Array | None]:
+    return [
+        None if shape is None else np.asarray(x, np.float64).reshape(shape)
+        for x, shape in zip(finish(box[0]), shapes, strict=False)
+    ]
+
+
+def _check_some_weight(is_single: bool, roots: Array | None) -> None:
+    if is_single and roots is not None and not roots[0]:
         refuse_zero_sum()
-    with serial_algebra():
-        return [x if x is None else np.asarray(x, np.float64) for x in finish(box[0])]
 
 
-def _padded(compression: Any, center: bool, height: int) -> CompressedData:
-    data = compressed_from(compression, center)
+def _gram(is_single: bool, moments: Moments) -> Gram:
+    _check_some_weight(is_single, moments.roots)
+    return moments.gram()
+
+
+def _compress(center: bool, height: int, summary: SummaryStack) -> CompressedData:
+    _check_some_weight(True, summary.factors.roots)
+    data = summary.compress(center)
     X, y = (np.pad(rows, [(0, height - len(rows)), (0, 0)]) for rows in data[:2])
     return data._replace(X=X, y=y)
+
+
+def _lstsq(
+    is_single: bool,
+    roundoff: Array | float,
+    fit_intercept: bool,
+    alpha: float,
+    summary: SummaryStack,
+) -> Fit:
+    _check_some_weight(is_single, summary.factors.roots)
+    roundoffs = np.maximum(summary.roundoffs, roundoff)
+    return solve(summary._replace(roundoffs=roundoffs), fit_intercept, alpha)

@@ -1,45 +1,11 @@
-"""The interface of a weighted problem, its results, and the refusals that all kinds share."""
+"""A call's X, y and weights. Each place where data may live has its own kind of problem."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
+from rowscale._fitting.results import CompressedData, Fit, Gram
 from rowscale._operands import Operand
 from rowscale._weights import Vector
-
-RANK_TOLERANCE = 1e-13  # of a unit column's distance from the others; rounding is near 1e-15
-
-
-class Gram(NamedTuple):
-    """What `gram` returns."""
-
-    XtX: Any
-    Xty: Any
-    yty: Any
-    X_offset: Any
-    y_offset: Any
-    weight_sum: Any
-    groups: Any = None
-
-
-class CompressedData(NamedTuple):
-    """What `compress_data` returns."""
-
-    X: Any
-    y: Any
-    X_offset: Any
-    y_offset: Any
-    weight_sum: Any
-
-
-class Fit(NamedTuple):
-    """What `lstsq` returns."""
-
-    coef: Any
-    intercept: Any
-    rank: Any
-    rss: Any
-    groups: Any = None
-
 
 Result = TypeVar("Result", Gram, CompressedData, Fit)
 
@@ -76,27 +42,3 @@ class Problem(ABC):
                 field = self.response and (field[0] if field.ndim == 1 else field[..., 0])
             fields[name] = None if field is None else self.design.exported(field)
         return type(result)(**fields)
-
-
-def check_room(n_features: int, n_values: int, n_fits: int = 1) -> None:
-    """Refuse work on `n_values` doubles that would not fit in memory."""
-    if has_room(n_values):
-        return
-    if n_fits > 1:
-        raise ValueError(
-            f"{n_fits:,} fits of {n_features:,} columns need {8 * n_values / 1e9:,.1f} GB, "
-            "which is more than is free; make fewer in a call"
-        )
-    raise ValueError(
-        f"X has {n_features:,} columns, so this needs {8 * n_values / 1e9:,.1f} GB, which "
-        f"is more than is free (a square matrix takes {8 * n_features**2 / 1e9:,.1f} GB); "
-        "use fewer columns, or lstsq on sparse X"
-    )
-
-
-def has_room(n_values: int) -> bool:
-    if n_values < 1 << 24:
-        return True
-    import psutil
-
-    return bool(8 * n_values < psutil.virtual_memory().available)

@@ -23,14 +23,15 @@ Reductions and checks run at once, and write nothing of the caller's:
                             the arithmetic in norm_terms
     the centring operator   reduce_sparse.accumulate
     weights and roots       check_weights
-    Gram matrices, QR       gram_dense (tiles in gram_tile, or BLAS or LAPACK) and
-                            gram_sparse.add_rows, both on gram_blocks; they read a table
-                            through gram_rows (dense) and gram_entries (CSR)
+    one fit's pass          gram_dense (tiles in gram_tile) and gram_sparse.add_rows, both on
+                            gram_blocks; they read a source through gram_rows (dense) and
+                            gram_entries (CSR), in the basis of gram_basis
     CSC for those           transpose_sparse
     columns of weights      gram_columns
     groups                  labels, and then gram_selections
-    the small solves        factor_stacks, with factor_algebra on matrices for each fit
-    steps of a sparse fit   gram_sparse.multiply_rows
+    from sums to a factor   factor_passes, an each_fit job on matrices
+    merges and solves       factor_stacks, with factor_rank and factor_solve for each fit
+    steps of a sparse fit   gram_sparse.NormalProduct
     index arrays            check_indices.scan, check_duplicates
     shared memory           check_overlap
 

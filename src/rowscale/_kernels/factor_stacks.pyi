@@ -2,17 +2,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from rowscale._fitting.summary import SummaryStack
+
 _Array = NDArray[Any]
 
-def is_invertible(growth: float) -> bool: ...
-def is_settled(rounding: float, growth: float, leverage: float) -> bool: ...
-def reveal_stack(
-    rows: _Array, n_features: int, tolerance: float, n_threads: int
+def reduce_stack(
+    summary: SummaryStack, center: bool, as_given: bool, n_threads: int
 ) -> tuple[_Array, _Array]: ...
-def cholesky_stack(
-    XtX: _Array, Xty: _Array, yty: _Array, rounding: _Array, n_threads: int
-) -> tuple[_Array, _Array, _Array]: ...
-def uncenter_stack(factor: Any, means: _Array, roots: _Array) -> tuple[_Array, _Array]: ...
 def solve_stack(
-    factor: Any, means: _Array, roots: _Array, fit_intercept: bool, alpha: float, n_threads: int
+    summary: SummaryStack, fit_intercept: bool, alpha: float, n_threads: int
 ) -> tuple[_Array, _Array, _Array, _Array]: ...

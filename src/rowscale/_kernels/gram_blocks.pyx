@@ -1,18 +1,16 @@
-"""What the reductions of a table share: reading blocks of its rows, and joining the parts.
+"""What the passes over a source share: reading blocks of its rows, and joining the parts.
 
-A table is `[1, X - origin, y - origin]`. The ones and X are its *lead* columns. Each
-part sums a band of rows into a matrix with a line for each column of the table, which
-holds its products with the lead columns, and ends with the targets' squares. The
+A pass sums the products of `[1, X, y]` in a basis (see `gram_basis.pyx`). The ones and X are
+the *lead* columns. Each part sums a band of rows into a matrix with a line for each column,
+which holds its products with the lead columns, and ends with the targets' squares. The
 bands depend on the shape alone, so the number of threads changes no bit.
-
-A `mix` is a pair (columns, coefficients): each of those columns is first replaced by
-what is left of it after subtracting that combination of the lead columns.
 """
 
 cimport cython
 cimport numpy as cnp
 
 from rowscale._kernels.compiler cimport FE_UNDERFLOW, cloned, feclearexcept, fetestexcept
+from rowscale._kernels.gram_basis cimport Bases
 from rowscale._kernels.grid cimport as_doubles, grid_of
 from rowscale._kernels.rowscale_pool cimport ceil_div, run
 
@@ -40,24 +38,20 @@ cdef class Reduction(Job):
         self.arrays.append(array)
         return cnp.PyArray_DATA(array)
 
-    cdef int bind(self, table, list pieces, origin, mix) except -1:
-        """`pieces` are the 2-D arrays of the last columns, and `origin` is theirs."""
-        cdef cnp.ndarray weights = table.weights
-        if weights.ndim != 1:
-            raise ValueError("the weights do not fit the table")
-        self.arrays = [weights]
-        self.weights = grid_of(weights)
-        self.scale = table.scale
-        self.n_rows = len(weights)
-        self.n_lead, self.n_targets = 1 + table.n_features, table.n_targets
-        self.pieces = Pieces(pieces, origin, self.n_rows, table.positions)
-        if mix is not None:
-            columns, coefficients = mix
-            self.n_mixed = len(columns)
-            if coefficients.shape != (self.n_lead, self.n_mixed):
-                raise ValueError("the mix does not fit the table")
-            self.mixed = <const Py_ssize_t*>self.kept(columns, np.intp)
-            self.mix = <const double*>self.kept(coefficients, np.float64)
+    cdef int bind(self, source, basis, positions) except -1:
+        """Read all the rows of the source, or those at `positions`, in one basis."""
+        self.n_rows = source.n_rows if positions is None else len(positions)
+        self.n_lead, self.n_targets = 1 + source.n_features, source.n_targets
+        self.pieces = Pieces(source.pieces, self.n_rows, positions)
+        cdef Bases bases = Bases(basis, 1, source.n_features, source.n_targets)
+        self.arrays, self.basis = [bases], bases.at(0)
+        return 0
+
+    cdef int bind_weights(self, cnp.ndarray weights, double scale) except -1:
+        if weights.ndim != 1 or len(weights) != self.n_rows:
+            raise ValueError("the weights do not fit the source")
+        self.arrays.append(weights)
+        self.weights, self.scale = grid_of(weights), scale
         return 0
 
     cdef int allocate(self, Py_ssize_t most_parts) except -1:
@@ -97,22 +91,16 @@ cdef class Reduction(Job):
             self.underflowed = True
 
     cdef fold(self, bint both_triangles, Py_ssize_t n_threads):
-        """The sums of all parts: the lead columns' products, the targets', the squares."""
+        """X's symmetric matrix of products, summed over the parts."""
         cdef Fold job = Fold.__new__(Fold)
-        cdef Py_ssize_t lead = self.n_lead, width = lead + self.n_targets
+        cdef Py_ssize_t lead = self.n_lead
         job.source, job.both_triangles = self, both_triangles
-        # The ones stand apart, so that X's matrix is whole, and needs no copy.
         products = np.empty((lead - 1, lead - 1))
         job.products = <double*>cnp.PyArray_DATA(products)
         job.set_cost(8 * lead * lead * (self.n_parts + 1))
         job.n_parts = ceil_div(lead - 1, FOLD)
         run([job], n_threads)
-        lines = self.partials[:, : width * self.sums_pitch]
-        lines = lines.reshape(self.n_parts, width, self.sums_pitch)
-        squares = self.partials[:, self.sums_size - self.n_targets :]
-        with np.errstate(all="ignore"):
-            ones = lines[:, 0, :lead] if both_triangles else lines[:, :lead, 0]
-            return ones.sum(0), products, lines[:, lead:, :lead].sum(0).T, squares.sum(0)
+        return products
 
 
 @cython.final

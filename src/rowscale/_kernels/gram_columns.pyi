@@ -2,11 +2,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from rowscale._fitting.sources import Source
+from rowscale._fitting.sums import Basis
+
 _Array = NDArray[Any]
 
-def pairs_of(n_lead: int, n_targets: int) -> _Array: ...
-def fits_per_job(n_fits: int, n_pairs: int, is_sparse: bool) -> int: ...
+def count_pairs(source: Source) -> int: ...
+def fits_per_job(source: Source, n_fits: int) -> int: ...
 def column_sums(
-    table: Any, is_sparse: bool, shares: list[list[_Array]], origin: _Array, pairs: _Array,
-    is_signed: bool,
-) -> tuple[_Array, bool, int]: ...  # fmt: skip
+    source: Source, shares: list[list[_Array]], basis: Basis, is_signed: bool
+) -> tuple[_Array, _Array, _Array, _Array, bool, int]: ...

@@ -2,8 +2,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-_Array = NDArray[Any]
-_Sums = tuple[_Array, _Array, _Array, _Array, bool, int]
+from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.sources import Source
+from rowscale._fitting.sums import Basis
 
-def dense_sums(table: Any, origin: _Array, mix: tuple[_Array, _Array] | None) -> _Sums: ...
-def dense_triangles(table: Any, origin: _Array) -> _Array: ...
+_Array = NDArray[Any]
+
+def dense_sums(
+    source: Source, rows: SingleFit, basis: Basis
+) -> tuple[_Array, _Array, _Array, _Array, bool, int]: ...

@@ -1,6 +1,8 @@
 from libc.stdint cimport int32_t
 
 from rowscale._kernels.check_indices cimport Indices, index_at, segment_of
+from rowscale._kernels.compiler cimport inlined
+from rowscale._kernels.gram_basis cimport SLOTS
 from rowscale._kernels.gram_blocks cimport Reduction
 from rowscale._kernels.grid cimport Grid, as_doubles
 from rowscale._kernels.rowscale_pool cimport share
@@ -8,38 +10,44 @@ from rowscale._kernels.rowscale_pool cimport share
 cdef enum:
     WINDOW = 1024  # entries converted to doubles at a time
 
-# A row with its duplicates summed: the full columns, then the others.
+# A row with its duplicates summed. The full columns are in `slots`, and the others are listed.
 cdef struct Row:
     Py_ssize_t length
     int32_t* columns
     double* values
-    int32_t* places  # of each column in the row, if it is there
+    double* slots
+    int32_t* places  # of each column in the list, if it is there
     double* spare
 
 
-cdef class SparseRows(Reduction):
+cdef class CompressedRows(Reduction):
     cdef Grid data
     cdef Indices indptr, indices
-    cdef Py_ssize_t n_full
-    cdef const Py_ssize_t* full
-    cdef const double* full_origin
-    cdef bint is_plain
 
-    cdef int bind_rows(self, table, list weight_columns, origin, mix) except -1
+    cdef int bind_matrix(self, source, basis, positions) except -1
+    cdef Py_ssize_t first_row(self, Py_ssize_t part) noexcept nogil
+
+
+cdef class SparseRows(CompressedRows):
+    cdef bint is_plain, rounds
+    cdef object slot_columns
+    cdef Py_ssize_t n_slots, first_target
+    cdef const Py_ssize_t* column_in
+    cdef const int32_t* slot_of  # for each feature; -1 unless it is full
+    cdef const int32_t* line_of  # each feature's line of the basis's coefficients
+
+    cdef int bind_rows(self, source, basis, positions) except -1
 
 
 cdef Row new_row(SparseRows job, double* scratch) noexcept nogil
-cdef void gather_row(SparseRows job, Py_ssize_t k, Py_ssize_t stop, Row* row) noexcept nogil
+cdef void gather_row(
+    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
+    Row* row,
+) noexcept nogil
 
 
 cdef inline Py_ssize_t row_size(SparseRows job) noexcept nogil:
-    return WINDOW + 2 * job.n_lead
-
-
-cdef inline Py_ssize_t first_row(Indices indptr, Py_ssize_t part, Py_ssize_t n) noexcept nogil:
-    """Parts have the same number of entries."""
-    cdef Py_ssize_t n_entries = index_at(indptr, indptr.length - 1)
-    return segment_of(indptr, share(n_entries, part, n)) if part else 0
+    return WINDOW + 2 * job.n_lead + job.n_slots + 2 * SLOTS
 
 
 cdef inline const double* read_values(
@@ -48,3 +56,18 @@ cdef inline const double* read_values(
     if job.is_plain:
         return <const double*>job.data.data + start
     return as_doubles(&job.data, start, n, spare)
+
+
+cdef inline inlined add_scaled(
+    double* line, double factor, const double* values, Py_ssize_t n, int n_lanes
+) noexcept nogil:
+    """`n` is a multiple of `n_lanes`, a constant of at most 16, so no loop has a remainder."""
+    cdef double[16] sums
+    cdef Py_ssize_t start = 0
+    cdef int k
+    while start < n:
+        for k in range(n_lanes):
+            sums[k] = line[start + k] + factor * values[start + k]
+        for k in range(n_lanes):
+            line[start + k] = sums[k]
+        start += n_lanes

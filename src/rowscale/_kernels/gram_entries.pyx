@@ -1,75 +1,187 @@
-"""Reading the rows of a table whose X is CSR.
+"""Reading the rows of a source whose X is CSR, in a basis.
 
-A sparse column keeps the origin 0. One with another origin, or in the mix, is *full*:
-it counts as stored in every row.
+A sparse feature keeps the origin 0. One that has another origin, or that the basis changes, is
+*full*. The full features and the targets have a *slot* each: first those of the basis, in its
+order, and then the other full features.
 """
 
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX
 
 from rowscale._kernels.check_indices cimport indices_of
-from rowscale._kernels.grid cimport grid_of
+from rowscale._kernels.compiler cimport cloned, inlined
+from rowscale._kernels.gram_basis cimport Basis, coefficients_from, n_slots
+from rowscale._kernels.grid cimport grid_of, remainder_at, rounds_near
 
 import numpy as np
 
 cnp.import_array()
 
 
-cdef class SparseRows(Reduction):
-    cdef int bind_rows(self, table, list weight_columns, origin, mix) except -1:
-        """`origin` is that of X, y and the weight columns."""
-        cdef Py_ssize_t p = table.n_features
-        self.bind(table, table.pieces + weight_columns, origin[p:], mix)
-        self.data = grid_of(table.data)
-        self.indptr, self.indices = indices_of(table.indptr), indices_of(table.indices)
-        if self.indptr.length != self.n_rows + 1 or len(origin) < p + self.n_targets:
-            raise ValueError("the matrix does not fit the table")
-        full = origin[:p].nonzero()[0]
-        if mix is not None:
-            full = np.union1d(full, mix[0][mix[0] <= p] - 1)
-        self.n_full = len(full)
-        self.full = <const Py_ssize_t*>self.kept(full, np.intp)
-        self.full_origin = <const double*>self.kept(origin[full], np.float64)
+cdef class CompressedRows(Reduction):
+    cdef int bind_matrix(self, source, basis, positions) except -1:
+        data, indices, indptr, p = source.matrix
         if p > INT32_MAX:
             raise ValueError(f"X has {p:,} columns, but at most {INT32_MAX:,} can be fitted")
+        self.bind(source, basis, positions)
+        self.data = grid_of(data)
+        self.indices, self.indptr = indices_of(indices), indices_of(indptr)
+        if self.indptr.length != source.n_rows + 1 or self.pieces.width != self.n_targets:
+            raise ValueError("the matrix does not fit the source")
+        return 0
+
+    cdef Py_ssize_t first_row(self, Py_ssize_t part) noexcept nogil:
+        """Parts have the same number of entries or, if rows are selected, of rows."""
+        if self.pieces.positions or not part:
+            return share(self.n_rows, part, self.n_parts)
+        cdef Py_ssize_t n_entries = index_at(self.indptr, self.n_rows)
+        return segment_of(self.indptr, share(n_entries, part, self.n_parts))
+
+
+cdef class SparseRows(CompressedRows):
+    cdef int bind_rows(self, source, basis, positions) except -1:
+        self.bind_matrix(source, basis, positions)
         self.is_plain = self.data.direct and self.data.stride == self.data.itemsize == 8
+        cdef Py_ssize_t p = self.n_lead - 1, j
+        cdef int32_t* slot_of = <int32_t*>self.kept(np.full(p, -1, np.int32), None)
+        cdef int32_t* line_of = <int32_t*>self.kept(np.empty(p, np.int32), None)
+        columns = []
+        if self.basis.coefficients:
+            for j in range(p):
+                line_of[self.basis.order[j]] = 1 + j
+            for j in range(self.basis.n_changed):
+                columns.append(self.basis.order[self.basis.n_plain + j])
+                slot_of[<Py_ssize_t>columns[j]] = j
+        self.first_target = len(columns)
+        columns += range(p, p + self.n_targets)
+        for j in range(p):
+            self.rounds |= rounds_near(&self.data, self.basis.origin[j])
+            if slot_of[j] < 0 and (self.basis.origin[j] or self.basis.shift[j]):
+                slot_of[j] = len(columns)
+                columns.append(j)
+        self.slot_columns, self.n_slots = np.array(columns, np.intp), len(columns)
+        self.column_in = <const Py_ssize_t*>self.kept(self.slot_columns, None)
+        self.slot_of, self.line_of = slot_of, line_of
         return 0
 
 
 cdef Row new_row(SparseRows job, double* scratch) noexcept nogil:
     """In `row_size` doubles, which were zeros at first."""
     cdef Row row
-    cdef Py_ssize_t k
     row.length, row.spare = 0, scratch
-    row.values = row.spare + WINDOW
+    row.slots = row.spare + WINDOW
+    row.values = row.slots + job.n_slots + 2 * SLOTS
     row.columns = <int32_t*>(row.values + job.n_lead)
     row.places = row.columns + job.n_lead
-    for k in range(job.n_full):
-        row.columns[k], row.places[job.full[k]] = job.full[k], k
     return row
 
 
-cdef void gather_row(SparseRows job, Py_ssize_t k, Py_ssize_t stop, Row* row) noexcept nogil:
-    cdef Py_ssize_t length = job.n_full, column, place, n, a
+cdef inline inlined list_entries(
+    SparseRows job, Py_ssize_t k, Py_ssize_t stop, Row* row
+) noexcept nogil:
+    cdef Py_ssize_t length = 0, column, place, n, a
     cdef Indices indices = job.indices
+    cdef const int32_t* slot_of = job.slot_of
     cdef int32_t* columns = row.columns
     cdef int32_t* places = row.places
     cdef double* values = row.values
     cdef const double* stored
-    for a in range(job.n_full):
-        values[a] = 0
     while k < stop:
         n = min(stop - k, <Py_ssize_t>WINDOW)
         stored = read_values(job, k, n, row.spare)
         for a in range(n):
             column = index_at(indices, k + a)
             place = places[column]
-            if (columns[place] if place < length else -1) == column:
+            if slot_of[column] >= 0:
+                row.slots[slot_of[column]] += stored[a]
+            elif (columns[place] if place < length else -1) == column:
                 values[place] += stored[a]
             else:
                 places[column], columns[length], values[length] = length, column, stored[a]
                 length += 1
         k += n
-    for a in range(job.n_full):
-        values[a] -= job.full_origin[a]
     row.length = length
+
+
+cdef void add_remainders(
+    SparseRows job, Py_ssize_t start, Py_ssize_t stop, Row* row
+) noexcept nogil:
+    """Make the differences of long integers from their origin exact."""
+    cdef Py_ssize_t k, slot
+    for k in range(start, stop):
+        slot = job.slot_of[index_at(job.indices, k)]
+        if slot >= 0:
+            row.slots[slot] += remainder_at(&job.data, 0, k)
+
+
+cdef void stretch(SparseRows job, Row* row) noexcept nogil:
+    cdef Py_ssize_t a, column
+    for a in range(job.n_slots):
+        column = job.column_in[a]
+        row.slots[a] = (row.slots[a] - job.basis.shift[column]) * job.basis.scale[column]
+    for a in range(row.length):
+        row.values[a] *= job.basis.scale[row.columns[a]]
+
+
+cdef inline inlined add_line(double* fitted, double value, const double* line) noexcept nogil:
+    cdef int b
+    for b in range(SLOTS):
+        fitted[b] += value * line[b]
+
+
+cdef inline inlined eliminate(SparseRows job, Row* row) noexcept nogil:
+    """The forward substitution of `gram_basis.pyx`, for one sparse row."""
+    cdef const Basis* basis = &job.basis
+    cdef Py_ssize_t first = 0, count = n_slots(basis), a
+    cdef Py_ssize_t n_pivots = basis.n_pivots - basis.n_plain
+    cdef const double* lines
+    cdef const double* changed
+    cdef double[SLOTS] fitted
+    cdef int b
+    while first < count:
+        lines = coefficients_from(basis, first)
+        changed = lines + (1 + basis.n_plain) * SLOTS
+        for b in range(SLOTS):
+            fitted[b] = lines[b]
+        for a in range(row.length):
+            add_line(fitted, row.values[a], lines + job.line_of[row.columns[a]] * SLOTS)
+        for a in range(count, job.n_slots):
+            add_line(fitted, row.slots[a], lines + job.line_of[job.column_in[a]] * SLOTS)
+        for a in range(min(first, n_pivots)):
+            add_line(fitted, row.slots[a], changed + a * SLOTS)
+        for b in range(SLOTS):
+            a = first + b
+            if a < count:
+                row.slots[a] -= fitted[b]
+            if a < n_pivots:
+                add_line(fitted, row.slots[a], changed + a * SLOTS)
+        first += SLOTS
+
+
+cdef cloned gather(
+    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
+    Row* row,
+) noexcept nogil:
+    cdef Py_ssize_t a, column
+    for a in range(job.n_slots):
+        row.slots[a] = 0
+    list_entries(job, start, stop, row)
+    for a in range(job.n_slots):
+        column = job.column_in[a]
+        if column < job.n_lead - 1:
+            row.slots[a] -= job.basis.origin[column]
+        else:
+            row.slots[a] = targets[(a - job.first_target) * pitch]
+    if job.rounds:
+        add_remainders(job, start, stop, row)
+    if job.basis.is_stretched:
+        stretch(job, row)
+    eliminate(job, row)
+
+
+cdef void gather_row(
+    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
+    Row* row,
+) noexcept nogil:
+    """The entries from `start` up to `stop`, and targets that are already less their origin."""
+    gather(job, start, stop, targets, pitch, row)

@@ -1,4 +1,4 @@
-"""Reading a table's dense columns, of any dtype and layout, into a block of doubles."""
+"""Reading a source's dense columns, of any dtype and layout, into a block of doubles."""
 
 cimport cython
 cimport numpy as cnp
@@ -14,6 +14,8 @@ from rowscale._kernels.grid cimport (
     holds,
     is_by_row,
     magnitude,
+    remainder_at,
+    rounds_near,
     transpose,
 )
 from rowscale._kernels.rowscale_pool cimport ceil_div
@@ -110,19 +112,31 @@ cdef void gather_reals(
 
 
 cdef inline void read_reals(
-    Pieces table, const value_t* x, const Piece* piece, Py_ssize_t start, Py_ssize_t n,
+    Pieces pieces, const value_t* x, const Piece* piece, Py_ssize_t start, Py_ssize_t n,
     const double* origin, double* block, Py_ssize_t pitch,
 ) noexcept nogil:
     cdef Py_ssize_t size = sizeof(value_t)
     cdef Py_ssize_t down = piece.grid.line_stride // size, across = piece.grid.stride // size
-    if table.positions:
+    if pieces.positions:
         gather_reals(
-            x, down, across, table.positions + start, n, table.n_positions - start,
+            x, down, across, pieces.positions + start, n, pieces.n_positions - start,
             piece.width, origin, block, pitch,
         )
     else:
         expect(holds(&piece.grid, start + n, piece.width))
         pack_reals(x + start * down, down, across, n, piece.width, origin, block, pitch)
+
+
+cdef void add_remainders(
+    Pieces pieces, const Piece* piece, Py_ssize_t start, Py_ssize_t n, const double* origin,
+    double* block, Py_ssize_t pitch,
+) noexcept nogil:
+    """Make the differences of long integers from their origin exact."""
+    cdef Py_ssize_t i, j
+    for j in range(piece.width):
+        if rounds_near(&piece.grid, origin[j]):
+            for i in range(n):
+                block[j * pitch + i] += remainder_at(&piece.grid, pieces.row_at(start + i), j)
 
 
 cdef Py_ssize_t list_lines(
@@ -150,12 +164,11 @@ cdef Py_ssize_t list_lines(
 
 @cython.final
 cdef class Pieces:
-    """2-D arrays side by side, less an origin: all their rows, or those at `positions`."""
+    """2-D arrays side by side: all their rows, or those at `positions`."""
 
-    def __init__(self, list arrays, origin, Py_ssize_t n_rows, positions=None):
-        cdef cnp.ndarray array = np.ascontiguousarray(origin, np.float64)
-        self.arrays = [array, *arrays]
-        self.origin = <const double*>cnp.PyArray_DATA(array)
+    def __init__(self, arrays, Py_ssize_t n_rows, positions=None):
+        cdef cnp.ndarray array
+        self.arrays = list(arrays)
         if positions is not None:
             array = np.ascontiguousarray(positions, np.intp)
             self.arrays.append(array)
@@ -168,23 +181,21 @@ cdef class Pieces:
                 array.ndim != 2 or cnp.PyArray_ISCOMPLEX(array)
                 or n_rows != (len(array) if positions is None else self.n_positions)
             ):
-                raise ValueError("a piece does not fit the table")
+                raise ValueError("a piece does not fit the source")
             if cnp.PyArray_DIM(array, 1):
                 self.pieces[self.n_pieces].grid = grid_of(array)
                 self.pieces[self.n_pieces].width = cnp.PyArray_DIM(array, 1)
                 self.n_pieces += 1
                 self.width += cnp.PyArray_DIM(array, 1)
-        if len(origin) != self.width:
-            raise ValueError("the origin does not fit the table")
 
     def __dealloc__(self):
         PyMem_Free(self.pieces)
 
     cdef void pack(
-        self, Py_ssize_t start, Py_ssize_t n, double* block, Py_ssize_t pitch
+        self, Py_ssize_t start, Py_ssize_t n, const double* origin, double* block,
+        Py_ssize_t pitch,
     ) noexcept nogil:
-        """Write `n` rows as columns of doubles."""
-        cdef const double* origin = self.origin
+        """Write `n` rows, less the origin, as columns of doubles."""
         cdef const double* values
         cdef double* column
         cdef Piece* piece
@@ -210,6 +221,8 @@ cdef class Pieces:
                         values = as_doubles(&grid, start, n, column)
                     pack_reals(values, 1, 0, n, 1, origin + j, column, 0)
                     advance(&grid, 1, 0)
+            if not grid.direct:
+                add_remainders(self, piece, start, n, origin, block, pitch)
             origin += piece.width
             block += piece.width * pitch
 

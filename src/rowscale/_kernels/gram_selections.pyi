@@ -2,12 +2,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-_Array = NDArray[Any]
-_Mean = tuple[_Array, _Array, _Array]
+from rowscale._fitting.batches import Selections
+from rowscale._fitting.sources import Source
+from rowscale._fitting.sums import Basis
 
-def selection_moments(
-    table: Any, is_sparse: bool, selections: Any, center: bool
-) -> tuple[_Array, _Array, _Array, _Array, _Mean, _Array]: ...
-def selection_factors(
-    table: Any, is_sparse: bool, selections: Any, tolerance: float
-) -> tuple[_Array, _Array, _Array, _Mean, _Array]: ...
+_Arrays = tuple[NDArray[Any], ...]
+
+def selection_sums(
+    source: Source, selections: Selections, basis: Basis | None, is_signed: bool
+) -> _Arrays: ...
+def selection_rows(source: Source, selections: Selections) -> _Arrays: ...

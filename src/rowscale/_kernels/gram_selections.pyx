@@ -1,22 +1,28 @@
-"""Fits to small selections of a table's rows, each gathered into a block and reduced there.
+"""Passes for many fits, each to a selection of a source's rows. The fits share the threads.
 
 Selection k is the rows `positions[starts[k]:stops[k]]`, with the weights at the same
-places, none of them zero. It is centred about its own means, as the block is in the cache.
+places, none of them zero. Its rows are gathered into dense blocks.
 """
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, isfinite, sqrt
-from libc.string cimport memcpy
+from libc.math cimport NAN, frexp, isfinite, ldexp, sqrt
+from libc.string cimport memset
 
 from rowscale._kernels.check_indices cimport Indices, index_at, indices_of
-from rowscale._kernels.compiler cimport cloned, prefetch
-from rowscale._kernels.factor_algebra cimport Factor, new_factor, reveal
-from rowscale._kernels.factor_stacks cimport Factoring
+from rowscale._kernels.compiler cimport (
+    FE_UNDERFLOW,
+    cloned,
+    feclearexcept,
+    fetestexcept,
+    prefetch,
+)
+from rowscale._kernels.each_fit cimport EachFit
+from rowscale._kernels.gram_basis cimport ORIGIN, SCALE, Bases, Basis, change_block, spare_size
 from rowscale._kernels.gram_rows cimport Pieces
 from rowscale._kernels.gram_tile cimport HEIGHT, LINE, REACH, STRIP, Block, add_products
-from rowscale._kernels.grid cimport STAGE, Grid, as_doubles, grid_of
-from rowscale._kernels.matrices cimport Arena, Matrix, at, take
+from rowscale._kernels.grid cimport STAGE, Grid, as_doubles, grid_of, remainder_at, rounds_near
+from rowscale._kernels.matrices cimport Arena, Matrix, at, dot, take
 from rowscale._kernels.rowscale_pool cimport ceil_div
 
 import numpy as np
@@ -24,89 +30,65 @@ import numpy as np
 cnp.import_array()
 
 
-cdef inline double mean_about(
-    const double* x, const double* shares, Py_ssize_t height, double origin
+cdef cloned move_to_means(
+    double* columns, Py_ssize_t pitch, Py_ssize_t height, Py_ssize_t width,
+    const double* weights, double* origin,
 ) noexcept nogil:
-    cdef double[LINE] lanes
-    cdef Py_ssize_t i
-    cdef int k
-    cdef double mean = 0
-    for k in range(LINE):
-        lanes[k] = 0
-    for i in range(height // LINE):
-        for k in range(LINE):
-            lanes[k] += (x[i * LINE + k] - origin) * shares[i * LINE + k]
-    for k in range(LINE):
-        mean += lanes[k]
-    return mean
+    """Move the origin to the means of a block, whose first column is the ones."""
+    cdef double total = dot(columns, weights, height), moved, step
+    cdef double* column
+    cdef Py_ssize_t i, j
+    for j in range(width):
+        column = columns + (1 + j) * pitch
+        moved = origin[j] + dot(column, weights, height) / total
+        if isfinite(moved):
+            step, origin[j] = moved - origin[j], moved
+            for i in range(height):
+                column[i] -= step
 
 
-cdef cloned center_column(
-    double* x, const double* shares, Py_ssize_t n, bint twice, double* origins, double* rests
-) noexcept nogil:
-    """Moving the origin to the mean first halves the rounding of the differences."""
-    cdef Py_ssize_t height = LINE * ceil_div(n, LINE), i
-    cdef double origin = origins[0], rest = 0
-    for i in range(n, height):
-        x[i] = origin
-    for _ in range(1 + twice):
-        origin += rest
-        rest = mean_about(x, shares, height, origin)
-    for i in range(height):
-        x[i] = (x[i] - origin) - rest
-    origins[0], rests[0] = origin, rest
-
-
-cdef class Gathering(Factoring):
-    cdef object table
+cdef class Gathering(EachFit):
+    cdef object source
     cdef Pieces pieces
     cdef bint is_sparse
     cdef Grid data
     cdef Indices indptr, indices
     cdef const Py_ssize_t[::1] starts, stops
     cdef const double[::1] weights
-    cdef Py_ssize_t width
-    cdef double[:, ::1] origins, rests
-    cdef double[::1] roots, totals
+    cdef Py_ssize_t n_features, width
 
-    def __init__(self, table, bint is_sparse, selections):
-        self.table, self.is_sparse, self.n_features = table, is_sparse, table.n_features
+    def __init__(self, source, selections):
+        self.source, self.is_sparse = source, source.matrix is not None
         self.starts, self.stops, positions, self.weights = selections
-        self.width = table.n_features + table.n_targets
-        origin = np.zeros(table.n_targets if is_sparse else self.width)
-        self.pieces = Pieces(table.pieces, origin, len(self.weights), positions)
-        if is_sparse:
-            self.data = grid_of(table.data)
-            self.indptr, self.indices = indices_of(table.indptr), indices_of(table.indices)
+        self.n_features, self.width = source.n_features, source.width
+        self.pieces = Pieces(source.pieces, len(self.weights), positions)
+        if self.is_sparse:
+            data, indices, indptr, _ = source.matrix
+            self.data = grid_of(data)
+            self.indices, self.indptr = indices_of(indices), indices_of(indptr)
 
-    cdef tuple gather_all(self, selections, Py_ssize_t value_cost, Py_ssize_t spare):
-        """Run the job; return the weight sums, and the fields of the `Mean`."""
-        lengths = selections.stops - selections.starts
-        n_fits, height = len(lengths), lengths.max(initial=0) + 2 * LINE
-        origins, rests = np.empty((n_fits, self.width)), np.zeros((n_fits, self.width))
-        roots, totals = np.zeros(n_fits), np.zeros(n_fits)
-        self.origins, self.rests, self.roots, self.totals = origins, rests, roots, totals
-        cost = (lengths.sum() + 2 * LINE * n_fits) * (self.width + 4) * value_cost
-        size = height * (self.width + STRIP + 2) + spare
-        self.run_all(n_fits, cost, size, self.table.n_threads)
-        return totals, (origins, rests, roots)
-
-    cdef Matrix gather(self, Py_ssize_t fit, Arena* arena) noexcept nogil:
-        """The rows, padded with zeros, and after them the weights and STRIP spare columns."""
-        cdef Py_ssize_t start = self.starts[fit], n = self.stops[fit] - start, i
-        cdef Py_ssize_t pitch = LINE * (ceil_div(n, LINE) | 1)  # columns share no cache sets
-        cdef Matrix block = take(arena, pitch, self.width + 1 + STRIP)
-        cdef double total = 0
-        block.height, block.width = n, self.width
-        if n:
-            self.pieces.pack(start, n, at(block, 0, self.width - self.pieces.width), pitch)
-            memcpy(at(block, 0, self.width), &self.weights[start], n * sizeof(double))
+    cdef void gather(
+        self, Py_ssize_t start, Py_ssize_t n, const double* origin, double* block,
+        Py_ssize_t pitch,
+    ) noexcept nogil:
+        """Write `n` listed rows of `[X, y]`, less the origin, as columns."""
+        cdef Py_ssize_t n_sparse = self.width - self.pieces.width, i, j
+        cdef bint rounds = False
+        self.pieces.pack(start, n, origin + n_sparse, block + n_sparse * pitch, pitch)
+        if not self.is_sparse:
+            return
+        for j in range(n_sparse):
+            memset(block + j * pitch, 0, n * sizeof(double))
         for i in range(n):
-            total += self.weights[start + i]
-        for i in range(n if self.is_sparse else 0):
-            self.scatter_row(start + i, at(block, i, 0), pitch)
-        self.totals[fit] = total
-        return block
+            self.scatter_row(start + i, block + i, pitch)
+        for j in range(n_sparse):
+            rounds |= rounds_near(&self.data, origin[j])
+            if origin[j]:
+                for i in range(n):
+                    block[j * pitch + i] -= origin[j]
+        if rounds:
+            for i in range(n):
+                self.add_remainders(self.pieces.positions[start + i], block + i, pitch)
 
     cdef void scatter_row(self, Py_ssize_t place, double* row, Py_ssize_t pitch) noexcept nogil:
         cdef const Py_ssize_t* positions = self.pieces.positions
@@ -126,114 +108,199 @@ cdef class Gathering(Factoring):
                 row[index_at(self.indices, k + a) * pitch] += values[a]
             k += n
 
-    cdef void center(
-        self, Py_ssize_t fit, Matrix block, bint twice, Arena arena
+    cdef void add_remainders(self, Py_ssize_t i, double* row, Py_ssize_t pitch) noexcept nogil:
+        """Make the differences of long integers from their origin exact."""
+        cdef Py_ssize_t k
+        for k in range(index_at(self.indptr, i), index_at(self.indptr, i + 1)):
+            row[index_at(self.indices, k) * pitch] += remainder_at(&self.data, 0, k)
+
+    cdef Py_ssize_t heaviest(self, Py_ssize_t fit) noexcept nogil:
+        """The place of a fit's heaviest row. About it, a constant column is exact zeros."""
+        cdef Py_ssize_t best = self.starts[fit], i
+        cdef double most = 0
+        for i in range(best, self.stops[fit]):
+            if self.weights[i] > most:
+                best, most = i, self.weights[i]
+        return best
+
+    cdef void read_origin(self, Py_ssize_t place, double* origin, Arena arena) noexcept nogil:
+        self.gather(place, 1, take(&arena, self.width, 1).data, origin, 1)
+
+
+cdef inline double scale_for(double heaviest) noexcept nogil:
+    """A power of four that brings the weights near 1, so that their products stay in range."""
+    cdef int exponent
+    if 1e-30 < heaviest < 1e30:
+        return 1
+    frexp(heaviest, &exponent)
+    return ldexp(1, max(min(-exponent, 1022), -1022) & ~1)
+
+
+@cython.final
+cdef class SelectionSums(Gathering):
+    cdef Bases bases  # or None, for an origin near each fit's means
+    cdef bint is_signed
+    cdef double[:, :, ::1] products, targets, placement
+    cdef double[:, ::1] ones, squares
+    cdef double[::1] weight_scales
+    cdef unsigned char[::1] underflowed
+
+    cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
+        cdef Py_ssize_t start = self.starts[fit], stop = self.stops[fit], heaviest = start, n
+        cdef Py_ssize_t lead = 1 + self.n_features, width = 1 + self.width
+        cdef Basis basis
+        cdef Block block
+        cdef const char* nothing = NULL
+        cdef double scale = 1
+        if start < stop and not self.is_signed:
+            heaviest = self.heaviest(fit)
+            scale = scale_for(self.weights[heaviest])
+        block.pitch = LINE * ((min(ceil_div(stop - start, LINE), HEIGHT // LINE) + 1) | 1)
+        cdef Matrix rows = take(&arena, block.pitch, width + STRIP)
+        cdef double* weights = take(&arena, block.pitch, 1).data
+        cdef Matrix sums = take(&arena, lead + REACH, width + STRIP)
+        block.squares = take(&arena, width - lead, 1).data
+        block.strip = arena.next  # and the spare doubles for the basis
+        block.columns, block.weights, block.pairs = rows.data, weights, NULL
+        block.n_lead, block.width, block.ahead, block.n_ahead = lead, width, &nothing, 1
+        block.sums, block.sums_pitch = sums.data, sums.pitch
+        if self.bases is not None:
+            basis = self.bases.at(fit)
+        elif start < stop and self.width:
+            basis.origin = &self.placement[fit, ORIGIN, 0]
+            self.read_origin(heaviest, <double*>basis.origin, arena)
+        while start < stop:
+            n = min(stop - start, <Py_ssize_t>HEIGHT)
+            block.height = LINE * ceil_div(n, LINE)
+            self.read_block(start, n, block.height, basis.origin, scale, rows, weights)
+            if self.bases is not None:
+                change_block(&basis, rows.data, rows.pitch, block.height, block.strip)
+            elif start == self.starts[fit]:
+                move_to_means(
+                    rows.data, rows.pitch, block.height, self.width, weights,
+                    <double*>basis.origin,
+                )
+            clear_below(rows, n, block.height, width)
+            add_products(&block)
+            start += n
+        self.store(fit, sums, block.squares)
+        self.weight_scales[fit], self.underflowed[fit] = scale, fetestexcept(FE_UNDERFLOW) != 0
+        if self.underflowed[fit]:
+            feclearexcept(FE_UNDERFLOW)
+
+    cdef void run_part(self, Py_ssize_t part) noexcept nogil:
+        feclearexcept(FE_UNDERFLOW)
+        EachFit.run_part(self, part)
+
+    cdef void read_block(
+        self, Py_ssize_t start, Py_ssize_t n, Py_ssize_t height, const double* origin,
+        double scale, Matrix rows, double* weights,
     ) noexcept nogil:
-        """First about the heaviest row, which makes a constant column exact zeros."""
-        cdef const double* weights = at(block, 0, self.width)
-        cdef double* shares = take(&arena, block.pitch, 1).data
-        cdef Py_ssize_t n = block.height, heaviest = 0, i, j
-        cdef double total = 0, most = 0
+        cdef Py_ssize_t i
         for i in range(n):
-            if weights[i] > most:
-                heaviest, most = i, weights[i]
+            rows.data[i], weights[i] = 1, self.weights[start + i] * scale
+        for i in range(n, height):
+            weights[i] = 0
+        self.gather(start, n, origin, at(rows, 0, 1), rows.pitch)
+
+    cdef void store(self, Py_ssize_t fit, Matrix sums, const double* squares) noexcept nogil:
+        cdef Py_ssize_t p = self.n_features, i, j
+        self.ones[fit, 0] = sums.data[0]
+        for j in range(p):
+            self.ones[fit, 1 + j] = at(sums, 0, 1 + j)[0]
+            for i in range(j + 1):
+                self.products[fit, i, j] = self.products[fit, j, i] = at(sums, 1 + i, 1 + j)[0]
+        for j in range(self.width - p):
+            self.squares[fit, j] = squares[j]
+            for i in range(1 + p):
+                self.targets[fit, i, j] = at(sums, i, 1 + p + j)[0]
+
+
+cdef inline void clear_below(
+    Matrix rows, Py_ssize_t n, Py_ssize_t height, Py_ssize_t width
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for j in range(width):
+        for i in range(n, height):
+            at(rows, i, j)[0] = 0
+
+
+def selection_sums(source, selections, basis, bint is_signed):
+    """The fields of `Sums`. With no basis, each fit takes an origin near its own means."""
+    cdef SelectionSums job = SelectionSums(source, selections)
+    lengths = selections.stops - selections.starts
+    k, p, t = len(lengths), source.n_features, source.n_targets
+    sums = np.empty((k, 1 + p)), np.empty((k, p, p)), np.empty((k, 1 + p, t)), np.empty((k, t))
+    underflowed, weight_scales = np.empty(k, bool), np.empty(k)
+    job.ones, job.products, job.targets, job.squares = sums
+    job.underflowed, job.weight_scales = underflowed.view(np.uint8), weight_scales
+    job.is_signed = is_signed
+    if basis is None:
+        job.placement = placement = np.zeros((k, 3, p + t))
+        placement[:, SCALE] = 1
+    else:
+        job.bases, placement = Bases(basis, k, p, t), basis.placement
+    cost = (lengths.sum() + 2 * LINE * k) * (p + t + 4) * (64 + p // 2)
+    size = (HEIGHT + 2 * LINE + p + REACH + 3) * (p + t + 2 * STRIP + 2) + spare_size(p)
+    job.run_all(k, cost, size, source.n_threads)
+    depths = np.minimum(lengths, HEIGHT) // 4 + lengths // HEIGHT
+    return *sums, underflowed, depths, weight_scales, placement
+
+
+@cython.final
+cdef class SelectionRows(Gathering):
+    """Centring by one Householder reflection, which leaves n - 1 rows with the same products.
+
+    With shares s of the weight, the heaviest row h as the origin, and the mean m about it,
+    row i becomes `sqrt(s[i]) * (x[i] - m / (1 + sqrt(s[h])))`.
+    """
+
+    cdef double[:, :, ::1] rows
+    cdef double[:, ::1] origins, offsets
+    cdef double[::1] roots, totals
+
+    cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
+        cdef Py_ssize_t start = self.starts[fit], n = self.stops[fit] - start, i, j, k = 0
+        cdef Py_ssize_t heaviest = self.heaviest(fit) - start
+        cdef Matrix block = take(&arena, n | 1, self.width)
+        cdef double* shares = take(&arena, n, 1).data
+        cdef double* centre = take(&arena, self.width, 1).data
+        cdef double total = 0, root
+        if not n:
+            for j in range(self.width):
+                self.origins[fit, j] = NAN
+            return
         for i in range(n):
-            shares[i] = weights[i] / most
+            self.totals[fit] += self.weights[start + i]
+            shares[i] = self.weights[start + i] / self.weights[start + heaviest]
             total += shares[i]
         for i in range(n):
             shares[i] /= total
-        self.roots[fit] = sqrt(most) * sqrt(total)
-        for j in range(self.width):
-            self.origins[fit, j] = at(block, heaviest, j)[0] if n else NAN
-            if n:
-                center_column(
-                    at(block, 0, j), shares, n, twice, &self.origins[fit, j],
-                    &self.rests[fit, j],
-                )
-
-
-@cython.final
-cdef class SelectionMoments(Gathering):
-    cdef bint is_centred
-    cdef double[:, :, ::1] XtX, Xty
-    cdef double[:, ::1] yty
-    cdef double[::1] depths
-
-    cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
-        cdef Py_ssize_t p = self.n_features, start = 0, i, j
-        cdef Matrix rows = self.gather(fit, &arena)
-        cdef Block block
-        cdef const char* nothing = NULL
-        if self.is_centred:
-            self.center(fit, rows, False, arena)
-        block.strip = take(&arena, min(rows.pitch, <int>HEIGHT), STRIP).data
-        cdef Matrix sums = take(&arena, p + REACH, self.width + STRIP)
-        block.pitch, block.n_lead, block.width, block.pairs = rows.pitch, p, self.width, NULL
-        block.sums, block.sums_pitch = sums.data, sums.pitch
-        block.squares = take(&arena, self.width - p, 1).data
-        block.ahead, block.n_ahead = &nothing, 1
-        while start < rows.height:
-            block.columns, block.weights = at(rows, start, 0), at(rows, start, self.width)
-            block.height = min(<Py_ssize_t>HEIGHT, LINE * ceil_div(rows.height - start, LINE))
-            add_products(&block)
-            start += HEIGHT
-        self.depths[fit] = min(rows.height, <int>HEIGHT) // 4 + rows.height // HEIGHT
-        for j in range(self.width):
-            for i in range(j + 1 if j < p else 0):
-                self.XtX[fit, i, j] = self.XtX[fit, j, i] = at(sums, i, j)[0]
-            for i in range(0 if j < p else p):
-                self.Xty[fit, i, j - p] = at(sums, i, j)[0]
-            if j >= p:
-                self.yty[fit, j - p] = block.squares[j - p]
-            if not (self.XtX[fit, j, j] if j < p else self.yty[fit, j - p]):
-                for i in range(rows.height):
-                    if at(rows, i, j)[0]:  # its squares have underflowed
-                        self.depths[fit] = INFINITY
-
-
-def selection_moments(table, bint is_sparse, selections, bint center):
-    """X'SX, X'Sy, y'Sy, the weight sums, the means, and the depths of the sums."""
-    cdef SelectionMoments job = SelectionMoments(table, is_sparse, selections)
-    n_fits, p, t = len(selections.starts), table.n_features, table.n_targets
-    products = np.empty((n_fits, p, p)), np.empty((n_fits, p, t)), np.empty((n_fits, t))
-    depths = np.empty(n_fits)
-    job.XtX, job.Xty, job.yty = products
-    job.is_centred, job.depths = center, depths
-    spare = HEIGHT * STRIP + (p + REACH + 1) * (p + t + STRIP)
-    return *products, *job.gather_all(selections, 64 + p // 2, spare), depths
-
-
-@cython.final
-cdef class SelectionFactors(Gathering):
-    cdef unsigned char[::1] finite
-
-    cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
-        cdef Matrix rows = self.gather(fit, &arena)
-        cdef double* roots = at(rows, 0, self.width)
-        cdef double* column
-        cdef Py_ssize_t i, j, n_finite = 0
-        self.center(fit, rows, True, arena)
-        for i in range(rows.height):
-            roots[i] = sqrt(roots[i])
-        for j in range(rows.width):
-            column = at(rows, 0, j)
-            for i in range(rows.height):
-                column[i] *= roots[i]
-                n_finite += isfinite(column[i]) != 0
-        if n_finite < <Py_ssize_t>rows.height * rows.width:
+        self.roots[fit] = sqrt(self.weights[start + heaviest]) * sqrt(total)
+        if not self.width:
             return
-        cdef Factor factor = new_factor(&arena, rows, self.n_features, self.tolerance)
-        reveal(&factor, -1, &arena)
-        self.store(fit, &factor)
-        self.finite[fit] = True
+        self.read_origin(start + heaviest, &self.origins[fit, 0], arena)
+        self.gather(start, n, &self.origins[fit, 0], block.data, block.pitch)
+        for j in range(self.width):
+            self.offsets[fit, j] = dot(at(block, 0, j), shares, n)
+            centre[j] = self.offsets[fit, j] / (1 + sqrt(shares[heaviest]))
+        for i in range(n):
+            if i != heaviest:
+                root = sqrt(shares[i])
+                for j in range(self.width):
+                    self.rows[fit, k, j] = root * (at(block, i, j)[0] - centre[j])
+                k += 1
 
 
-def selection_factors(table, bint is_sparse, selections, double tolerance):
-    """By QR: the stack of factors, the weight sums, the means, and which fits were finite."""
-    cdef SelectionFactors job = SelectionFactors(table, is_sparse, selections)
-    n_fits, height = len(selections.starts), (selections.stops - selections.starts).max()
-    rank, finite = min(height, job.n_features), np.zeros(n_fits, bool)
-    job.tolerance, job.finite = tolerance, finite.view(np.uint8)
-    stack = job.new_stack(n_fits, rank, job.width)
-    spare = (rank + 5) * job.width
-    return *stack, *job.gather_all(selections, 200 + 8 * rank, spare), finite
+def selection_rows(source, selections):
+    """The fields of `Factors`, for fits whose few rows are their own summary."""
+    cdef SelectionRows job = SelectionRows(source, selections)
+    lengths, width = selections.stops - selections.starts, source.width
+    k, height = len(lengths), lengths.max(initial=1)
+    rows, residuals = np.zeros((k, max(1, height) - 1, width)), np.zeros((k, source.n_targets))
+    fields = np.zeros((k, width)), np.zeros((k, width)), np.zeros(k), np.zeros(k)
+    job.rows = rows
+    job.origins, job.offsets, job.roots, job.totals = fields
+    cost = 100 * (lengths.sum() + k) * (width + 4)
+    job.run_all(k, cost, (height + 3) * (width + 1), source.n_threads)
+    return rows, residuals, *fields

@@ -1,30 +1,25 @@
-"""Reducing a table whose X is CSR, reading each row once."""
+"""One fit's pass over a source whose X is CSR, reading each row once."""
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport sqrt
 
-from rowscale._kernels.check_indices cimport (
-    Indices,
-    index_at,
-    indices_of,
-    is_packed,
-    packed,
-)
-from rowscale._kernels.compiler cimport inlined, prefetch
-from rowscale._kernels.gram_blocks cimport Reduction
+from rowscale._kernels.check_indices cimport Indices, index_at, is_packed, packed
+from rowscale._kernels.compiler cimport cloned, inlined, prefetch
+from rowscale._kernels.gram_basis cimport SLOTS
 from rowscale._kernels.gram_entries cimport (
     WINDOW,
+    CompressedRows,
     Row,
     SparseRows,
-    first_row,
+    add_scaled,
     gather_row,
     new_row,
     read_values,
     row_size,
 )
-from rowscale._kernels.grid cimport Grid, grid_of
-from rowscale._kernels.rowscale_pool cimport run
+from rowscale._kernels.grid cimport Grid
+from rowscale._kernels.rowscale_pool cimport ceil_div, run
 
 import numpy as np
 
@@ -39,31 +34,49 @@ ctypedef fused value_t:
     float
     double
 
+# The rows of a block that have weight: their places in it, and where their entries lie.
+cdef struct Turns:
+    Py_ssize_t count
+    int[HEIGHT] places
+    Py_ssize_t[HEIGHT] starts
+    Py_ssize_t[HEIGHT] stops
+
 
 @cython.final
 cdef class SparseReduction(SparseRows):
-    """Without `with_pairs`, the lead columns have two lines: their sums and their squares."""
+    """A part's sums are the sparse features' lines, the *cross* sums, and the targets' squares.
 
-    cdef Py_ssize_t first_target
-    cdef bint with_pairs
+    The cross sums have a line for each lead column, with its products with the slots.
+    Without `with_pairs`, the sparse features have two lines: their sums and their squares.
+    """
+
+    cdef Py_ssize_t cross_start, cross_pitch
+    cdef bint with_pairs, is_simple
     cdef int n_bands
 
-    def __init__(self, table, origin, mix, bint with_pairs):
-        cdef Py_ssize_t p = table.n_features
-        self.bind_rows(table, [], origin, mix)
+    def __init__(self, source, rows, basis, bint with_pairs):
+        self.bind_rows(source, basis, rows.positions)
+        self.bind_weights(rows.weights, rows.scale)
         self.with_pairs = with_pairs
+        self.is_simple = not (
+            self.n_slots > self.n_targets or self.basis.coefficients or self.basis.is_stretched
+        )
         self.height = self.pitch = HEIGHT
-        self.sums_pitch = self.n_lead
-        self.first_target = self.n_lead if with_pairs else 2
-        self.sums_size = (self.first_target + self.n_targets) * self.n_lead + self.n_targets
-        self.scratch_size = (1 + self.n_targets) * HEIGHT + self.n_mixed + row_size(self)
-        cdef Py_ssize_t length = self.indices.length // max(1, self.n_rows) + self.n_full + 2
-        self.set_cost(self.n_rows * length * (48 + 12 * (self.n_mixed + with_pairs * length)))
+        self.sums_pitch = lead = self.n_lead
+        self.cross_start = lead * (lead if with_pairs else 2)
+        self.cross_pitch = self.n_slots
+        if not self.is_simple:
+            self.cross_pitch = SLOTS * ceil_div(self.n_slots, SLOTS)
+        self.sums_size = self.cross_start + lead * self.cross_pitch + self.n_targets
+        self.scratch_size = (1 + self.n_targets) * HEIGHT + row_size(self)
+        cdef Py_ssize_t length = self.indices.length // max(1, source.n_rows) + 2
+        cdef Py_ssize_t n_pairs = length * (with_pairs * length + self.n_slots)
+        self.set_cost(self.n_rows * (48 * length + 12 * n_pairs + 4 * self.n_slots**2))
         self.n_bands = 1
-        if with_pairs and not self.n_full and not self.n_mixed:
+        if with_pairs and self.is_simple:
             # A band costs a pass, but keeps its sums in the cache, where they add four
             # times as fast.
-            self.n_bands = max(1, min(4 * p * p // BAND_BYTES, length * length // 40, 64))
+            self.n_bands = max(1, min(4 * lead * lead // BAND_BYTES, length * length // 40, 64))
         self.allocate(256)  # many, since a part adds all its rows one after another
         self.depth = self.n_rows // self.n_parts
 
@@ -88,28 +101,32 @@ cdef inline bint is_rising(Indices indices, Py_ssize_t start, Py_ssize_t stop) n
     return falls >= 0
 
 
-cdef Py_ssize_t order_by_length(
-    Indices indptr, Py_ssize_t start, Py_ssize_t n, const double* weights, int* order
+cdef void order_by_length(
+    CompressedRows job, Py_ssize_t start, Py_ssize_t n, const double* weights, Turns* turns
 ) noexcept nogil:
-    """List the rows that have weight, and return how many.
-
-    Rows of one length take the same branches. Mispredicted ones would double the time.
-    """
-    cdef int[LENGTHS + 2] starts
+    """Rows of one length take the same branches. Mispredicted ones would double the time."""
+    cdef int[LENGTHS + 2] firsts
     cdef int[HEIGHT] keys
-    cdef Py_ssize_t i, length
+    cdef Indices indptr = job.indptr
+    cdef const Py_ssize_t* positions = job.pieces.positions
+    cdef Py_ssize_t i, row
     for i in range(LENGTHS + 2):
-        starts[i] = 0
+        firsts[i] = 0
     for i in range(n):
-        length = index_at(indptr, start + i + 1) - index_at(indptr, start + i)
-        keys[i] = min(length, LENGTHS - 1) if weights[i] != 0 else LENGTHS
-        starts[keys[i] + 1] += 1
+        row = positions[start + i] if positions else start + i
+        turns.starts[i], turns.stops[i] = index_at(indptr, row), index_at(indptr, row + 1)
+        keys[i] = min(turns.stops[i] - turns.starts[i], LENGTHS - 1)
+        keys[i] = keys[i] if weights[i] != 0 else LENGTHS
+        firsts[keys[i] + 1] += 1
     for i in range(LENGTHS):
-        starts[i + 1] += starts[i]
+        firsts[i + 1] += firsts[i]
     for i in range(n):
-        order[starts[keys[i]]] = i
-        starts[keys[i]] += 1
-    return starts[LENGTHS - 1]
+        turns.places[firsts[keys[i]]] = i
+        firsts[keys[i]] += 1
+    turns.count = firsts[LENGTHS - 1]
+    if positions:
+        for i in range(n):
+            prefetch_entries(&job.data, job.indices, turns.starts[i], 1)
 
 
 cdef inline inlined prefetch_entries(
@@ -121,19 +138,6 @@ cdef inline inlined prefetch_entries(
         prefetch(data.data, k * data.stride)
         prefetch(indices.data, k * indices.stride)
         k += 8
-
-
-cdef inline inlined mix_row(
-    SparseReduction job, Indices columns, const double* values, double* fitted
-) noexcept nogil:
-    cdef Py_ssize_t a, k, n_mixed = job.n_mixed
-    cdef const double* mix = job.mix + n_mixed
-    cdef double total
-    for k in range(n_mixed):
-        total = job.mix[k]
-        for a in range(columns.length):
-            total += values[a] * mix[index_at(columns, a) * n_mixed + k]
-        fitted[k] = total
 
 
 cdef inline inlined add_pairs(
@@ -183,27 +187,53 @@ cdef inline inlined add_band(
     add_pairs(columns, values + n_before, n_below - n_before, weight, sums, pitch)
 
 
-cdef inline inlined add_row(
-    SparseReduction job, Indices columns, const double* values, double weight,
-    const double* targets, double* sums, bint is_banded,
+cdef inline inlined add_features(
+    SparseReduction job, Indices columns, const double* values, double weight, double* sums
 ) noexcept nogil:
-    cdef Py_ssize_t a, k, column, lead = job.n_lead
-    cdef double* line
+    cdef Py_ssize_t a, column
     cdef double factor
-    sums[0] += weight
-    if job.with_pairs and not is_banded:
-        add_pairs(columns, values, columns.length, weight, sums, lead)
-    elif not job.with_pairs:
+    if job.with_pairs:
+        add_pairs(columns, values, columns.length, weight, sums, job.n_lead)
+        return
+    for a in range(columns.length):
+        column, factor = 1 + index_at(columns, a), weight * values[a]
+        sums[column] += factor
+        sums[job.n_lead + column] += factor * values[a]
+
+
+cdef inline inlined add_targets(
+    SparseReduction job, Indices columns, const double* values, double weight,
+    const double* targets, double* sums,
+) noexcept nogil:
+    """The cross sums of a row whose slots are only the targets, as they were read."""
+    cdef Py_ssize_t a, k, n_targets = job.n_targets
+    cdef double* cross = sums + job.cross_start
+    cdef double factor
+    for k in range(n_targets):
+        factor = weight * targets[k * HEIGHT]
+        sums[job.sums_size - n_targets + k] += factor * targets[k * HEIGHT]
+        cross[k] += factor
         for a in range(columns.length):
-            column, factor = 1 + index_at(columns, a), weight * values[a]
-            sums[column] += factor
-            sums[lead + column] += factor * values[a]
-    for k in range(job.n_targets):
-        factor, line = weight * targets[k * HEIGHT], sums + (job.first_target + k) * lead
-        sums[job.sums_size - job.n_targets + k] += factor * targets[k * HEIGHT]
-        line[0] += factor
-        for a in range(columns.length):
-            line[1 + index_at(columns, a)] += factor * values[a]
+            cross[(1 + index_at(columns, a)) * n_targets + k] += factor * values[a]
+
+
+cdef cloned add_slots(
+    SparseReduction job, const Row* row, double weight, double* sums
+) noexcept nogil:
+    cdef Py_ssize_t a, column, pitch = job.cross_pitch, p = job.n_lead - 1
+    cdef double* cross = sums + job.cross_start
+    cdef double* squares = sums + job.sums_size - job.n_targets
+    cdef double factor
+    add_scaled(cross, weight, row.slots, pitch, SLOTS)
+    for a in range(row.length):
+        factor = weight * row.values[a]
+        add_scaled(cross + (1 + row.columns[a]) * pitch, factor, row.slots, pitch, SLOTS)
+    for a in range(job.n_slots):
+        column, factor = job.column_in[a], weight * row.slots[a]
+        if column < p:
+            add_scaled(cross + (1 + column) * pitch, factor, row.slots, pitch, SLOTS)
+        else:
+            squares[column - p] += factor * row.slots[a]
 
 
 cdef inline inlined add_rows(
@@ -212,80 +242,93 @@ cdef inline inlined add_rows(
 ) noexcept nogil:
     """Bands share out the pairs of sorted rows. The first also takes all the rest."""
     cdef Py_ssize_t low = band_start(job, band), high = band_start(job, band + 1)
-    cdef Py_ssize_t n, i, k, turn, first, last, ahead
+    cdef Py_ssize_t start = job.first_row(part), stop = job.first_row(part + 1)
+    cdef Py_ssize_t n, i, turn, first, last, ahead
     cdef double* weights = scratch
     cdef double* targets = weights + HEIGHT
-    cdef double* fitted = targets + job.n_targets * HEIGHT
     cdef const double* values
-    cdef bint is_simple = not job.n_full and not job.n_mixed, is_banded = job.n_bands > 1
     cdef Indices columns = indices, gathered
-    cdef int[HEIGHT] order
-    cdef Row row = new_row(job, fitted + job.n_mixed)
-    cdef Py_ssize_t start = first_row(job.indptr, part, job.n_parts)
-    cdef Py_ssize_t stop = first_row(job.indptr, part + 1, job.n_parts)
+    cdef Row row = new_row(job, targets + job.n_targets * HEIGHT)
+    cdef Turns turns
     while start < stop and not job.must_stop(job.cost // job.n_rows * HEIGHT):
         n = min(stop - start, <Py_ssize_t>HEIGHT)
         job.load_weights(start, n, weights)
-        job.pieces.pack(start, n, targets, HEIGHT)
-        ahead = index_at(job.indptr, start + n)
-        for turn in range(order_by_length(job.indptr, start, n, weights, order)):
-            i = order[turn]
-            first, last = index_at(job.indptr, start + i), index_at(job.indptr, start + i + 1)
+        job.pieces.pack(start, n, job.basis.origin + job.n_lead - 1, targets, HEIGHT)
+        order_by_length(job, start, n, weights, &turns)
+        ahead = turns.stops[n - 1]
+        for turn in range(turns.count):
+            i = turns.places[turn]
+            first, last = turns.starts[i], turns.stops[i]
             prefetch_entries(&job.data, indices, ahead, last - first)
             ahead += last - first
-            if is_simple and last - first <= WINDOW and is_rising(indices, first, last):
+            if not band:
+                sums[0] += weights[i]
+            if job.is_simple and last - first <= WINDOW and is_rising(indices, first, last):
                 columns.data = indices.data + first * indices.stride
                 columns.length = last - first
                 values = read_values(job, first, last - first, row.spare)
-                if is_banded:
+                if job.n_bands > 1:
                     add_band(columns, values, low, high, weights[i], sums, job.n_lead)
-                if not band:
-                    add_row(job, columns, values, weights[i], targets + i, sums, is_banded)
-                continue
-            if band:
-                continue
-            gather_row(job, first, last, &row)
-            gathered = Indices(<char*>row.columns, 4, row.length, False)
-            mix_row(job, gathered, row.values, fitted)
-            for k in range(job.n_mixed):
-                if job.mixed[k] < job.n_lead:
-                    row.values[row.places[job.mixed[k] - 1]] -= fitted[k]
                 else:
-                    targets[(job.mixed[k] - job.n_lead) * HEIGHT + i] -= fitted[k]
-            add_row(job, gathered, row.values, weights[i], targets + i, sums, False)
+                    add_features(job, columns, values, weights[i], sums)
+                if not band:
+                    add_targets(job, columns, values, weights[i], targets + i, sums)
+            elif not band:
+                gather_row(job, first, last, targets + i, HEIGHT, &row)
+                gathered = Indices(<char*>row.columns, 4, row.length, False)
+                add_features(job, gathered, row.values, weights[i], sums)
+                if job.is_simple:
+                    add_targets(job, gathered, row.values, weights[i], targets + i, sums)
+                else:
+                    add_slots(job, &row, weights[i], sums)
         start += n
 
 
-def sparse_sums(table, origin, mix, bint with_pairs=True):
+def sparse_sums(source, rows, basis, bint with_pairs=True):
     """As `dense_sums`. Without pairs, X's matrix is only its diagonal."""
-    job = SparseReduction(table, origin, mix, with_pairs)
-    run([job], table.n_threads)
-    if with_pairs:
-        return *job.fold(True, table.n_threads), job.underflowed, job.depth
+    job = SparseReduction(source, rows, basis, with_pairs)
+    run([job], source.n_threads)
+    lead, start, partials = job.n_lead, job.cross_start, job.partials
     with np.errstate(all="ignore"):
-        sums = job.partials.sum(0)
-    lines = sums[: (2 + job.n_targets) * job.n_lead].reshape(-1, job.n_lead)
-    squares = sums[job.sums_size - job.n_targets :]
-    return lines[0], lines[1, 1:], lines[2:].T, squares, job.underflowed, job.depth
+        ones = partials[:, :lead].sum(0)
+        cross = partials[:, start : start + lead * job.cross_pitch].sum(0)
+        squares = partials[:, job.sums_size - job.n_targets :].sum(0)
+        if with_pairs:
+            products = job.fold(True, source.n_threads)
+        else:
+            products = partials[:, lead + 1 : 2 * lead].sum(0)
+    cross = cross.reshape(lead, job.cross_pitch)
+    for slot, column in enumerate(job.slot_columns.tolist()):
+        if column < lead - 1:
+            ones[1 + column] = cross[0, slot]
+            if with_pairs:
+                products[column] = products[:, column] = cross[1:, slot]
+            else:
+                products[column] = cross[1 + column, slot]
+    targets = cross[:, job.first_target : job.first_target + job.n_targets]
+    return ones, products, targets, squares, job.underflowed, job.depth
 
 
 cdef inline inlined multiply_rows(
-    NormalProduct job, const value_t* data, Indices indices, Py_ssize_t start, Py_ssize_t n,
-    const double* weights, double* sums,
+    NormalProduct job, const value_t* data, Indices indices, const Turns* turns,
+    Py_ssize_t ahead, const double* weights, double* sums,
 ) noexcept nogil:
-    cdef const double* vector = job.mix + 1
-    cdef Py_ssize_t turn, i, k, first, last, ahead = index_at(job.indptr, start + n)
-    cdef double total, whole = 0
-    cdef int[HEIGHT] order
-    for turn in range(order_by_length(job.indptr, start, n, weights, order)):
-        i = order[turn]
-        first, last = index_at(job.indptr, start + i), index_at(job.indptr, start + i + 1)
+    cdef const double* vector = job.vector
+    cdef Py_ssize_t turn, i, k, first, last
+    cdef double total, other, whole = 0
+    for turn in range(turns.count):
+        i = turns.places[turn]
+        first, last = turns.starts[i], turns.stops[i]
         prefetch_entries(&job.data, indices, ahead, last - first)
         ahead += last - first
-        total = job.mix[0]
-        for k in range(first, last):
+        total, other, k = job.constant, 0, first
+        while k + 1 < last:  # two sums halve the wait for each addition
             total += data[k] * vector[index_at(indices, k)]
-        total *= weights[i]
+            other += data[k + 1] * vector[index_at(indices, k + 1)]
+            k += 2
+        if k < last:
+            total += data[k] * vector[index_at(indices, k)]
+        total = (total + other) * weights[i]
         whole += total
         for k in range(first, last):
             sums[1 + index_at(indices, k)] += total * data[k]
@@ -293,44 +336,53 @@ cdef inline inlined multiply_rows(
 
 
 @cython.final
-cdef class NormalProduct(Reduction):
-    cdef Grid data
-    cdef Indices indptr, indices
+cdef class NormalProduct(CompressedRows):
+    """When called, it gives `[1, X].T @ (weights * (constant + X @ vector))`.
+
+    This is `sparse_sums` with one changed target, less the search for duplicates and full
+    columns, which would double the time of an iteration. X has packed floats or doubles.
+    """
+
+    cdef const double* vector
+    cdef double constant
+    cdef Py_ssize_t n_threads
+
+    def __init__(self, source, rows, basis):
+        self.bind_matrix(source, basis, rows.positions)
+        self.bind_weights(rows.weights, rows.scale)
+        if not self.data.direct or not self.data.stride == self.data.itemsize <= sizeof(double):
+            raise TypeError("the values of X are not packed floats or doubles")
+        self.height = self.scratch_size = HEIGHT
+        self.sums_size, self.n_threads = self.n_lead, source.n_threads
+        self.set_cost(48 * self.n_rows * (self.indices.length // max(1, source.n_rows) + 2))
+        self.allocate(32)
+
+    def __call__(self, double constant, vector):
+        cdef cnp.ndarray given = np.ascontiguousarray(vector, np.float64)
+        if given.size != self.n_lead - 1:
+            raise ValueError("the vector does not fit the source")
+        self.constant, self.vector = constant, <const double*>cnp.PyArray_DATA(given)
+        run([self], self.n_threads)
+        return self.partials[:, : self.n_lead].sum(0)
 
     cdef void reduce(self, Py_ssize_t part, double* sums, double* weights) noexcept nogil:
-        cdef Py_ssize_t start = first_row(self.indptr, part, self.n_parts), n
-        cdef Py_ssize_t stop = first_row(self.indptr, part + 1, self.n_parts)
+        cdef Py_ssize_t start = self.first_row(part), stop = self.first_row(part + 1), n, ahead
         cdef Indices indices = self.indices
         cdef void* data = self.data.data
+        cdef Turns turns
+        for n in range(self.n_lead):
+            sums[n] = 0
         while start < stop:
             n = min(stop - start, <Py_ssize_t>HEIGHT)
             self.load_weights(start, n, weights)
+            order_by_length(self, start, n, weights, &turns)
+            ahead = turns.stops[n - 1]
             if self.data.itemsize == sizeof(float):
-                multiply_rows(self, <float*>data, indices, start, n, weights, sums)
+                multiply_rows(self, <float*>data, indices, &turns, ahead, weights, sums)
             elif is_packed(indices, False):
                 multiply_rows(
-                    self, <double*>data, packed(indices, False), start, n, weights, sums
+                    self, <double*>data, packed(indices, False), &turns, ahead, weights, sums
                 )
             else:
-                multiply_rows(self, <double*>data, indices, start, n, weights, sums)
+                multiply_rows(self, <double*>data, indices, &turns, ahead, weights, sums)
             start += n
-
-
-def normal_product(table, vector):
-    """`Z.T @ (weights * (Z @ vector))` for `Z = [1, X]`, or None for data of a rare kind.
-
-    This is `sparse_sums` with one mixed target, less the search for duplicates and full
-    columns, which would double the time of an iteration.
-    """
-    cdef NormalProduct job = NormalProduct.__new__(NormalProduct)
-    job.data = grid_of(table.data)
-    if not job.data.direct or not job.data.stride == job.data.itemsize <= sizeof(double):
-        return None
-    job.bind(table, [], (), ((0,), vector[:, None]))
-    job.indptr, job.indices = indices_of(table.indptr), indices_of(table.indices)
-    job.height = job.scratch_size = HEIGHT
-    job.sums_size = job.n_lead
-    job.set_cost(48 * (job.indices.length + job.n_rows))
-    job.allocate(32)
-    run([job], table.n_threads)
-    return job.partials.sum(0)[: job.n_lead]

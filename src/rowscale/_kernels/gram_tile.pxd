@@ -21,4 +21,5 @@ cdef struct Block:
     const char** ahead  # addresses to prefetch meanwhile
     Py_ssize_t n_ahead
 
+cdef int n_lanes_in_use() noexcept nogil
 cdef void add_products(const Block* block) noexcept nogil

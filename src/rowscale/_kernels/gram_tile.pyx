@@ -5,47 +5,22 @@ few the columns are. A block has STRIP spare columns, and the sums have REACH to
 """
 
 from rowscale._kernels.compiler cimport inlined, prefetch
+from rowscale._kernels.vectors cimport (
+    HAS_AVX2,
+    HAS_AVX512,
+    add,
+    add_product,
+    for_avx2,
+    for_avx512,
+    multiply,
+    v2,
+    v4,
+    v8,
+    vector_t,
+)
 
-
-cdef extern from * nogil:
-    """
-    #ifdef __GNUC__
-      #define ROWSCALE_VECTOR(bytes) __attribute__((vector_size(bytes), aligned(8)))
-    #else
-      #define ROWSCALE_VECTOR(bytes)
-    #endif
-    typedef double rowscale_v2 ROWSCALE_VECTOR(16);
-    typedef double rowscale_v4 ROWSCALE_VECTOR(32);
-    typedef double rowscale_v8 ROWSCALE_VECTOR(64);
-    #if defined(__GNUC__) && defined(__x86_64__)
-      #define ROWSCALE_FOR(features) __attribute__((target(features))) void
-      #define ROWSCALE_HAS(feature) __builtin_cpu_supports(feature)
-    #else
-      #define ROWSCALE_FOR(features) void
-      #define ROWSCALE_HAS(feature) 0
-    #endif
-    #define ROWSCALE_MULTIPLY(product, a, b) ((product) = (a) * (b))
-    #define ROWSCALE_ADD_PRODUCT(sum, a, b) ((sum) += (a) * (b))
-    #define ROWSCALE_ADD(sum, a, b) ((sum) = (a) + (b))
-    """
-    ctypedef struct v2 "rowscale_v2":
-        pass
-    ctypedef struct v4 "rowscale_v4":
-        pass
-    ctypedef struct v8 "rowscale_v8":
-        pass
-    ctypedef void for_avx2 'ROWSCALE_FOR("avx2,fma")'
-    ctypedef void for_avx512 'ROWSCALE_FOR("avx512f,fma")'
-    bint HAS_AVX2 '(ROWSCALE_HAS("avx2") && ROWSCALE_HAS("fma"))'
-    bint HAS_AVX512 'ROWSCALE_HAS("avx512f")'
-    void multiply "ROWSCALE_MULTIPLY"(...) noexcept
-    void add_product "ROWSCALE_ADD_PRODUCT"(...) noexcept
-    void add "ROWSCALE_ADD"(...) noexcept
-
-ctypedef fused vector_t:
-    v2
-    v4
-    v8
+cdef enum:
+    PANEL = 192  # lead columns that stay in the L2 cache while every strip meets them
 
 cdef int widest = 8 if HAS_AVX512 else 4 if HAS_AVX2 else 2
 cdef int lanes = widest
@@ -55,6 +30,10 @@ def limit_lanes(int most):
     """Use vectors of at most that many doubles: how tests reach the narrower builds."""
     global lanes
     lanes = min(most, widest)
+
+
+cdef int n_lanes_in_use() noexcept nogil:
+    return lanes
 
 
 cdef inline inlined add_lanes(const vector_t* vector, double* total) noexcept nogil:
@@ -114,17 +93,47 @@ cdef inline Py_ssize_t n_met(const Block* block, Py_ssize_t strip_end) noexcept 
     return block.n_lead if block.pairs else min(strip_end, block.n_lead)
 
 
-cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) noexcept nogil:
+cdef inline inlined make_strip(
+    const Block* block, Py_ssize_t start, vector_t* strip
+) noexcept nogil:
+    """Multiply STRIP columns from `start` on by the weights, or each pair by itself."""
     cdef Py_ssize_t n_lanes = sizeof(vector_t) // sizeof(double)
-    cdef Py_ssize_t n = block.height // n_lanes, pitch = block.pitch // n_lanes
-    cdef const vector_t* weights = <const vector_t*>block.weights
+    cdef Py_ssize_t n = block.height // n_lanes, pitch = block.pitch // n_lanes, r
     cdef const vector_t* columns = <const vector_t*>block.columns
     cdef const vector_t* left[STRIP]
     cdef const vector_t* right[STRIP]
-    cdef vector_t square
-    cdef double* sums
-    cdef Py_ssize_t start = 0, first, stop, r, n_tiles = 0
     cdef int j
+    for j in range(STRIP):
+        if block.pairs:
+            left[j] = columns + block.pairs[2 * (start + j)] * pitch
+            right[j] = columns + block.pairs[2 * (start + j) + 1] * pitch
+        else:
+            left[j], right[j] = columns + (start + j) * pitch, <const vector_t*>block.weights
+    for r in range(n):
+        for j in range(STRIP):
+            multiply(strip[r * STRIP + j], left[j][r], right[j][r])
+
+
+cdef inline inlined add_squares(
+    const Block* block, Py_ssize_t start, const vector_t* strip
+) noexcept nogil:
+    """The squares of the targets that the strip holds."""
+    cdef Py_ssize_t n_lanes = sizeof(vector_t) // sizeof(double), j, r
+    cdef const vector_t* column
+    cdef vector_t square
+    for j in range(max(start, block.n_lead), min(start + STRIP, block.width)):
+        column = <const vector_t*>(block.columns + j * block.pitch)
+        multiply(square, column[0], strip[j - start])
+        for r in range(1, block.height // n_lanes):
+            add_product(square, column[r], strip[r * STRIP + j - start])
+        add_lanes(&square, block.squares + j - block.n_lead)
+
+
+cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) noexcept nogil:
+    cdef Py_ssize_t n = block.height // (sizeof(vector_t) // sizeof(double))
+    cdef Py_ssize_t start = 0, first, stop, n_tiles = 0, low = 0
+    cdef Py_ssize_t panel = PANEL if block.n_lead > 2 * PANEL else block.n_lead
+    cdef double* sums
     while start < block.width:
         start += STRIP
         n_tiles += (n_met(block, start) + reach - 1) // reach
@@ -132,37 +141,27 @@ cdef inline inlined add_strips(const Block* block, vector_t* strip, int reach) n
     cdef Py_ssize_t n_turns = max(1, n_tiles * (n - 1))
     cdef int rate = (block.n_ahead + n_turns - 1) // n_turns
     cdef size_t place = 0, step = (block.n_ahead << 16) // max(1, n_turns * rate)
-    start = 0
-    while start < block.width:
-        sums = block.sums + start * block.sums_pitch
-        for j in range(STRIP):
-            if block.pairs:
-                left[j] = columns + block.pairs[2 * (start + j)] * pitch
-                right[j] = columns + block.pairs[2 * (start + j) + 1] * pitch
-            else:
-                left[j], right[j] = columns + (start + j) * pitch, weights
-        for r in range(n):
-            for j in range(STRIP):
-                multiply(strip[r * STRIP + j], left[j][r], right[j][r])
-        first, stop = 0, n_met(block, start + STRIP)
-        while first < stop:
-            if rate == 1 and stop - first == 1:  # a last tile need not be whole
-                add_tile(block, strip, first, 1, sums, place, step, 1)
-            elif rate == 1 and stop - first == 2:
-                add_tile(block, strip, first, 2, sums, place, step, 1)
-            elif rate == 1:
-                add_tile(block, strip, first, reach, sums, place, step, 1)
-            else:
-                add_tile(block, strip, first, reach, sums, place, step, rate)
-            place += step * rate * (n - 1)
-            first += reach
-        stop = 0 if block.pairs else min(STRIP, block.width - start)
-        for j in range(max(0, block.n_lead - start), stop):
-            multiply(square, left[j][0], strip[j])
-            for r in range(1, n):
-                add_product(square, left[j][r], strip[r * STRIP + j])
-            add_lanes(&square, block.squares + start + j - block.n_lead)
-        start += STRIP
+    while low < block.n_lead:
+        start = 0 if block.pairs else low
+        while start < block.width:
+            sums = block.sums + start * block.sums_pitch
+            make_strip(block, start, strip)
+            first, stop = low, min(low + panel, n_met(block, start + STRIP))
+            while first < stop:
+                if rate == 1 and stop - first == 1:  # a last tile need not be whole
+                    add_tile(block, strip, first, 1, sums, place, step, 1)
+                elif rate == 1 and stop - first == 2:
+                    add_tile(block, strip, first, 2, sums, place, step, 1)
+                elif rate == 1:
+                    add_tile(block, strip, first, reach, sums, place, step, 1)
+                else:
+                    add_tile(block, strip, first, reach, sums, place, step, rate)
+                place += step * rate * (n - 1)
+                first += reach
+            if not low and not block.pairs:
+                add_squares(block, start, strip)
+            start += STRIP
+        low += panel
 
 
 cdef for_avx512 add_with_avx512(const Block* block) noexcept nogil:

@@ -37,6 +37,7 @@ cdef void recast(
 cdef const double* as_doubles(
     const Grid* grid, Py_ssize_t start, Py_ssize_t n, double* spare
 ) noexcept nogil
+cdef double remainder_at(const Grid* grid, Py_ssize_t line, Py_ssize_t k) noexcept nogil
 cdef void gather_doubles(
     const Grid* grid, const Py_ssize_t* positions, Py_ssize_t n, double* out
 ) noexcept nogil
@@ -56,6 +57,11 @@ cdef inline Py_ssize_t magnitude(Py_ssize_t stride) noexcept nogil:
 
 cdef inline bint is_by_row(const Grid* grid) noexcept nogil:
     return magnitude(grid.stride) < magnitude(grid.line_stride)
+
+
+cdef inline bint rounds_near(const Grid* grid, double origin) noexcept nogil:
+    """Whether the grid holds integers that, near `origin`, lose digits as doubles."""
+    return grid.kind != b"f" and grid.itemsize == 8 and not -2.0**52 < origin < 2.0**52
 
 
 cdef inline bint holds(

@@ -301,6 +301,19 @@ cdef const double* as_doubles(
     return spare
 
 
+cdef double remainder_at(const Grid* grid, Py_ssize_t line, Py_ssize_t k) noexcept nogil:
+    """What a 64-bit integer loses when it is rounded to a double."""
+    cdef uint64_t bits, low
+    expect(holds(grid, line + 1, k + 1))
+    memcpy(&bits, grid.data + line * grid.line_stride + k * grid.stride, 8)
+    if grid.swapped:
+        swap_sized(<char*>&bits, 1, 8)
+    low = bits & 0x7ff  # the 53 bits above these are a double
+    if grid.kind == b"u":
+        return (<double>(bits - low) - <double>bits) + low
+    return (<double><int64_t>(bits - low) - <double><int64_t>bits) + low
+
+
 cdef inline inlined gather_sized(
     const Grid* grid, const Py_ssize_t* positions, Py_ssize_t n, char* out, int size
 ) noexcept nogil:

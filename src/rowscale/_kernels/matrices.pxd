@@ -1,7 +1,14 @@
+from cpython.object cimport PyObject
 from libc.math cimport hypot, sqrt
+from libc.string cimport memset
+
+from rowscale._kernels.compiler cimport expect, inlined
 
 cdef enum:
     PANEL = 32  # columns that LAPACK eliminates together
+    # From this order on, a matrix goes to blocked BLAS. Below it our loops do about as well,
+    # and they wake none of BLAS's threads, which would spin on the cores of the next pass.
+    LARGE = 500
 
 # In Fortran order, as LAPACK takes it.
 cdef struct Matrix:
@@ -14,6 +21,7 @@ cdef struct Matrix:
 cdef struct Arena:
     double* next
     double* end
+    PyObject* job  # to ask about Ctrl-C
 
 # What eliminated the rows under a triangle.
 cdef struct Reflections:
@@ -21,7 +29,7 @@ cdef struct Reflections:
     Matrix blocks
     int n_triangular
 
-cdef Matrix take(Arena* arena, int height, int width) noexcept nogil
+cdef bint must_stop(const Arena* arena, Py_ssize_t work) noexcept nogil
 cdef void assign(Matrix target, Matrix source) noexcept nogil
 cdef Matrix copied(Arena* arena, Matrix source) noexcept nogil
 cdef Matrix transposed(Arena* arena, Matrix source, bint reverse) noexcept nogil
@@ -29,6 +37,11 @@ cdef Matrix diagonal(Arena* arena, int n, double value) noexcept nogil
 cdef double largest(Matrix matrix) noexcept nogil
 cdef double norm(Matrix matrix, int column) noexcept nogil
 cdef void solve_upper(Matrix triangle, char* transpose, Matrix right) noexcept nogil
+cdef void invert_upper(Matrix triangle, Matrix inverse) noexcept nogil
+cdef double growth(
+    Matrix triangle, bint is_lower, const double* norms, double enough, Arena arena
+) noexcept nogil
+cdef void substitute(Matrix triangle, bint is_lower, bint transpose, double* x) noexcept nogil
 cdef void multiply_by_upper(Matrix matrix, char* side, Matrix triangle) noexcept nogil
 cdef void subtract_product(Matrix target, Matrix left, Matrix right) noexcept nogil
 cdef Reflections eliminate(
@@ -40,12 +53,51 @@ cdef void reflect(
 cdef void swap_columns(Matrix matrix, int a, int b) noexcept nogil
 
 
+cdef inline Matrix take(Arena* arena, int height, int width) noexcept nogil:
+    """A matrix of zeros."""
+    cdef Matrix matrix = Matrix(arena.next, height, width, max(1, height))
+    cdef Py_ssize_t size = <Py_ssize_t>height * width
+    arena.next += size
+    expect(arena.next <= arena.end)
+    if size <= 4:  # a call would cost more; an arena has some doubles to spare at its end
+        memset(matrix.data, 0, 4 * sizeof(double))
+    else:
+        memset(matrix.data, 0, size * sizeof(double))
+    return matrix
+
+
 cdef inline double* at(Matrix matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return matrix.data + i + j * matrix.pitch
 
 
 cdef inline Matrix part(Matrix matrix, int i, int j, int height, int width) noexcept nogil:
     return Matrix(at(matrix, i, j), height, width, matrix.pitch)
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef double[8] lanes
+    cdef double total = 0
+    cdef Py_ssize_t i
+    cdef int k
+    if n >= 8:
+        for k in range(8):
+            lanes[k] = 0
+        for i in range(n // 8):
+            for k in range(8):
+                lanes[k] += a[8 * i + k] * b[8 * i + k]
+        for k in range(8):
+            total += lanes[k]
+    for i in range(n // 8 * 8, n):
+        total += a[i] * b[i]
+    return total
+
+
+cdef inline inlined subtract(
+    double* target, double factor, const double* source, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(start, stop):
+        target[k] -= factor * source[k]
 
 
 cdef inline double length(double a, double b) noexcept nogil:

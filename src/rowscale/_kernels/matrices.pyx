@@ -1,20 +1,17 @@
 """Matrices in an arena, and the BLAS and LAPACK calls that the factors need of them."""
 
-from libc.math cimport fabs
-from libc.string cimport memcpy, memset
+from libc.math cimport M_E, fabs
+from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dnrm2, dtrmm, dtrsm
-from scipy.linalg.cython_lapack cimport dtpmqrt, dtpqrt
+from scipy.linalg.cython_lapack cimport dtpmqrt, dtpqrt, dtrtri
 
-from rowscale._kernels.compiler cimport expect
+from rowscale._kernels.compiler cimport cloned
+from rowscale._kernels.rowscale_pool cimport Job
 
 
-cdef Matrix take(Arena* arena, int height, int width) noexcept nogil:
-    """A matrix of zeros."""
-    cdef Matrix matrix = Matrix(arena.next, height, width, max(1, height))
-    arena.next += <Py_ssize_t>height * width
-    expect(arena.next <= arena.end)
-    memset(matrix.data, 0, sizeof(double) * height * width)
-    return matrix
+cdef bint must_stop(const Arena* arena, Py_ssize_t work) noexcept nogil:
+    """After Ctrl-C, long loops leave their work unfinished, since it will not be used."""
+    return (<Job>arena.job).must_stop(work)
 
 
 cdef void assign(Matrix target, Matrix source) noexcept nogil:
@@ -57,23 +54,84 @@ cdef double largest(Matrix matrix) noexcept nogil:
 
 
 cdef double norm(Matrix matrix, int column) noexcept nogil:
+    cdef double* x = at(matrix, 0, column)
+    cdef double square = dot(x, x, matrix.height)
     cdef int step = 1
-    return dnrm2(&matrix.height, at(matrix, 0, column), &step)
+    return sqrt(square) if 1e-280 < square < 1e280 else dnrm2(&matrix.height, x, &step)
+
+
+cdef cloned substitute_in(
+    Matrix triangle, bint is_lower, bint transpose, double* x
+) noexcept nogil:
+    cdef Py_ssize_t n = triangle.width, step, j, start, stop
+    cdef const double* column
+    for step in range(n):
+        j = step if is_lower != transpose else n - 1 - step
+        column = at(triangle, 0, j)
+        start, stop = j + 1 if is_lower else 0, n if is_lower else j
+        if transpose:
+            x[j] -= dot(column + start, x + start, stop - start)
+        x[j] = x[j] / column[j] if column[j] else 0
+        if x[j] and not transpose:
+            subtract(x, x[j], column, start, stop)
+
+
+cdef void substitute(Matrix triangle, bint is_lower, bint transpose, double* x) noexcept nogil:
+    """Solve a triangular system in place. An unknown whose pivot is zero gets zero."""
+    substitute_in(triangle, is_lower, transpose, x)
+
+
+cdef void invert_upper(Matrix triangle, Matrix inverse) noexcept nogil:
+    """Turn a matrix of zeros into the inverse."""
+    cdef int j, info
+    if triangle.width >= LARGE:
+        assign(inverse, triangle)
+        dtrtri("U", "N", &inverse.width, inverse.data, &inverse.pitch, &info)
+        return
+    for j in range(triangle.width):
+        at(inverse, j, j)[0] = 1
+        substitute_in(part(triangle, 0, 0, j + 1, j + 1), False, False, at(inverse, 0, j))
+
+
+cdef double growth(
+    Matrix triangle, bint is_lower, const double* norms, double enough, Arena arena
+) noexcept nogil:
+    """The norm of the inverse of a Gram matrix with a unit diagonal, from its Cholesky factor.
+
+    The factor is R, or R' if it is lower, and the columns of R have these `norms`. The growth
+    is at most e / det, which is returned if it is `enough`. Otherwise two steps of the power
+    method estimate it.
+    """
+    cdef int n = triangle.width, j
+    cdef double determinant = 1, size = 0, before = 0
+    for j in range(n):
+        if at(triangle, j, j)[0]:
+            determinant *= (at(triangle, j, j)[0] / norms[j]) ** 2
+    if M_E <= enough * determinant:
+        return M_E / determinant
+    cdef double* x = take(&arena, n, 1).data
+    for j in range(n):  # irregular, so that it is orthogonal to no pattern of the data
+        x[j] = ((j + 3.0) ** 2 * 0.6180339887498949) % 1 - 0.5
+    for _ in range(2):
+        before = sqrt(dot(x, x, n))
+        for j in range(n):
+            x[j] *= norms[j] / before
+        substitute_in(triangle, is_lower, not is_lower, x)
+        substitute_in(triangle, is_lower, is_lower, x)
+        for j in range(n):
+            x[j] *= norms[j]
+        size = sqrt(dot(x, x, n))
+    return size
 
 
 cdef void solve_upper(Matrix triangle, char* transpose, Matrix right) noexcept nogil:
-    cdef double one = 1, value
-    cdef double* x
-    cdef double* column
-    cdef int i, j, k
-    if transpose[0] == b"N" and right.width <= 4:  # threads would queue for BLAS's buffers
+    cdef double one = 1
+    cdef int k, n = right.height
+    if <double>n * n * right.width < (<double>LARGE) ** 3 / 8 or right.width <= 4:
         for k in range(right.width):
-            x = at(right, 0, k)
-            for j in reversed(range(right.height)):
-                column = at(triangle, 0, j)
-                x[j] = value = x[j] / column[j]
-                for i in range(j):
-                    x[i] -= value * column[i]
+            substitute_in(
+                part(triangle, 0, 0, n, n), False, transpose[0] == b"T", at(right, 0, k)
+            )
         return
     dtrsm(
         "L", "U", transpose, "N", &right.height, &right.width, &one,
@@ -91,6 +149,12 @@ cdef void multiply_by_upper(Matrix matrix, char* side, Matrix triangle) noexcept
 
 cdef void subtract_product(Matrix target, Matrix left, Matrix right) noexcept nogil:
     cdef double one = 1, minus_one = -1
+    cdef int j, k
+    if target.width <= 4:  # threads would queue for BLAS's buffers
+        for k in range(target.width):
+            for j in range(left.width):
+                subtract(at(target, 0, k), at(right, j, k)[0], at(left, 0, j), 0, left.height)
+        return
     dgemm(
         "N", "N", &target.height, &target.width, &left.width, &minus_one,
         left.data, &left.pitch, right.data, &right.pitch, &one, target.data, &target.pitch,

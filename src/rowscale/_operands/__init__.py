@@ -1,6 +1,5 @@
 """One `Operand` class for each kind of input, loaded when such input first arrives."""
 
-import sys
 from array import array
 from collections.abc import Callable
 from numbers import Number
@@ -10,7 +9,8 @@ import numpy as np
 
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
-from rowscale._threads import Threads
+from rowscale._threads import Threads, no_fork
+from rowscale._validation import is_from
 
 __all__ = ["Dense", "Operand", "find_operand", "read_operand"]
 
@@ -41,45 +41,44 @@ def find_operand(name: str, value: Any, threads: Threads) -> Operand | None:
         return known(name, value, threads)
     if (inner := unwrapped(value)) is not value:
         return find_operand(name, inner, threads)
-    if known := _class_for(type(value)):
+    with no_fork:
+        known = _class_for(type(value))
+    if known:
         _classes[type(value)] = known
         return known(name, value, threads)
     # Not remembered: one class of JAX tracer stands for many kinds of value.
     if hasattr(value, "__array_namespace__"):
-        from rowscale._operands.array_api import DeviceArray
+        with no_fork:
+            from rowscale._operands.array_api import DeviceArray
 
         return DeviceArray(name, value, threads)
     return None
 
 
 def _class_for(kind: type) -> Reader | None:
-    def is_from(library: str, *names: str) -> bool:
-        # A library that is not imported yet cannot have made the value.
-        return any(issubclass(kind, getattr(sys.modules.get(library), x, ())) for x in names)
-
     if issubclass(kind, _DENSE):
         return Dense
-    if is_from("scipy.sparse", "sparray", "spmatrix"):
+    if is_from(kind, "scipy.sparse", "sparray", "spmatrix"):
         from rowscale._operands.sparse import Sparse
 
         return Sparse
-    if is_from("pandas", "DataFrame", "Series"):
+    if is_from(kind, "pandas", "DataFrame", "Series"):
         from rowscale._operands.pandas import PandasFrame
 
         return PandasFrame
-    if is_from("polars", "DataFrame", "Series"):
+    if is_from(kind, "polars", "DataFrame", "Series"):
         from rowscale._operands.polars import PolarsFrame
 
         return PolarsFrame
-    if is_from("dask.array", "Array"):
+    if is_from(kind, "dask.array", "Array"):
         from rowscale._operands.dask import DaskArray
 
         return DaskArray
-    if is_from("torch", "Tensor"):
+    if is_from(kind, "torch", "Tensor"):
         from rowscale._operands.tensor import read_tensor
 
         return read_tensor
-    if is_from("cupy", "ndarray"):
+    if is_from(kind, "cupy", "ndarray"):
         from rowscale._operands.array_api import DeviceArray
 
         return DeviceArray

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._norms import Norm
 from rowscale._operands import devices
 from rowscale._operands.base import Operand, unwrapped
@@ -16,7 +16,7 @@ from rowscale._operands.dense import Dense
 from rowscale._operands.device_norms import normalizing_steps, scaled_norms
 from rowscale._operands.device_weights import DeviceVector, widest_float
 from rowscale._threads import Threads
-from rowscale._validation import Array, check_real
+from rowscale._validation import FLOAT64_ROUNDOFF, Array, check_real
 from rowscale._weights import (
     HostVector,
     Vector,
@@ -143,7 +143,7 @@ class DeviceArray(Operand):
         kin = [isinstance(x, DeviceArray) and x.xp is xp for x in beside]
         if not (
             devices.is_traced(value)
-            or (any(kin) and devices.needs_gradient(value))
+            or (any(kin) and devices.may_have_derivative(value))
             or (all(kin) and not devices.flushes_subnormals(value))
         ):
             return Dense(self.name, devices.to_numpy(value), self.threads).as_vector(beside)
@@ -154,10 +154,18 @@ class DeviceArray(Operand):
 
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
         if devices.is_traced(self.value):
-            raise TypeError(f"JAX is tracing {self.name}, so X must be a JAX array as well")
+            raise TypeError(
+                f"{self.name} is being traced, so X must be an array of its library"
+            )
         return Dense(self.name, devices.to_numpy(self.value), self.threads).dense_columns(
             weights
         )
+
+    def roundoffs(self) -> float:
+        xp, dtype = self.xp, self.value.dtype
+        if xp.isdtype(dtype, "real floating"):
+            return max(float(xp.finfo(dtype).eps) / 2, FLOAT64_ROUNDOFF)
+        return 0.0
 
     def place(self, vector: Vector) -> Any:
         xp = self.xp

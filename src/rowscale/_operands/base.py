@@ -77,6 +77,14 @@ class Operand(ABC):
         """The same, but sparse values stay sparse."""
         return self.dense_columns(weights)
 
+    def roundoffs(self) -> Array | float:
+        """`roundoff_of` the given dtype, for columns that are read in a wider one."""
+        return 0.0
+
+    def has_missing(self) -> bool:
+        """Whether reading the columns depends on which rows have weight."""
+        return False
+
     def place(self, vector: Vector) -> Any:
         """The vector's values, where this operand computes."""
         return vector.packed()

@@ -12,7 +12,7 @@ from rowscale._norms import Norm, as_doubles, merged
 from rowscale._operands import Dense, Operand, find_operand, read_operand
 from rowscale._operands.dense import column_means
 from rowscale._threads import Threads, read_threads
-from rowscale._validation import Array, check_numeric, check_real, is_foreign
+from rowscale._validation import Array, check_numeric, check_real, is_foreign, roundoff_of
 from rowscale._weights import HostVector, UniformVector, Vector
 from rowscale._writes import Writes
 
@@ -33,6 +33,7 @@ class DaskArray(Operand):
     computed_by = "dask"
 
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        self.given_dtype = value.dtype
         value = value.astype(np.float64) if is_foreign(value.dtype) else value
         check_numeric(name, value.dtype)
         if any(isnan(length) for length in value.shape):
@@ -134,6 +135,9 @@ class DaskArray(Operand):
         return read_operand(self.name, self.value.compute(), self.threads).dense_columns(
             weights
         )
+
+    def roundoffs(self) -> float:
+        return roundoff_of(self.given_dtype)
 
     def place(self, vector: Vector) -> Any:
         if isinstance(vector, LazyVector):

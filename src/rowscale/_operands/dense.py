@@ -18,8 +18,10 @@ from rowscale._validation import (
     Array,
     as_numbers,
     check_real,
+    is_foreign,
     refuse_missing,
     refuse_value,
+    roundoff_of,
 )
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
@@ -28,10 +30,12 @@ from rowscale._writes import Writes
 class Dense(Operand):
     value: Array
     mask: Array | None = None
+    given_dtype: Any = None
     is_plain = True  # and so of the result's class and dtype
 
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         if not is_plain(value):
+            self.given_dtype = getattr(value, "dtype", None)
             value = as_numbers(name, value)
             self.mask, self.is_plain = _mask_of(value), False
         # Not through the base class: that call would be a tenth of a tiny rescaling.
@@ -107,6 +111,13 @@ class Dense(Operand):
                 position = weights.first_position + row
                 refuse_value(self.name, "a masked value", position, mask[row].argmax())
         return [np.asarray(self.value).reshape(shape)]
+
+    def roundoffs(self) -> float:
+        dtype = self.given_dtype
+        return roundoff_of(dtype) if isinstance(dtype, np.dtype) and is_foreign(dtype) else 0.0
+
+    def has_missing(self) -> bool:
+        return self.mask is not None
 
     def _claim(self, into: Any, writes: Writes) -> tuple[Any, Array]:
         """The result, and the array that its values go to."""

@@ -1,12 +1,12 @@
 """Weights and factors that stay on an Array API device."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._operands import devices
 from rowscale._threads import Threads
 from rowscale._validation import Array, result_dtype
@@ -28,8 +28,9 @@ class DeviceVector(Vector):
     def to_host(self) -> HostVector:
         if self.is_deferred:
             raise TypeError(
-                "weights or factors that JAX is tracing have no values, so the data must be "
-                "a JAX or a plain NumPy array, and cannot be written to in place or through out"
+                "weights or factors that JAX is tracing, or torch.func, have no values, so the "
+                "data must be of that library or a plain NumPy array, and cannot be written to "
+                "in place or through out"
             )
         return HostVector(devices.to_numpy(self.values), self.threads)
 

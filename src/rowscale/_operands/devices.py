@@ -38,6 +38,12 @@ def computing_on(array: Any) -> AbstractContextManager[Any]:
 
 
 def is_traced(array: Any) -> bool:
+    """Whether it is under a transform of JAX or of `torch.func`, and so has no memory."""
+    if compat.is_torch_array(array):
+        try:
+            array.data_ptr()
+        except RuntimeError:
+            return True
     jax = sys.modules.get("jax")
     return jax is not None and isinstance(array, jax.core.Tracer)
 
@@ -46,11 +52,21 @@ def needs_gradient(*arrays: Any) -> bool:
     return any(getattr(array, "requires_grad", False) for array in arrays)
 
 
+def may_have_derivative(array: Any) -> bool:
+    """In reverse or forward mode, or under a transform."""
+    if needs_gradient(array) or is_traced(array):
+        return True
+    torch = sys.modules.get("torch") if compat.is_torch_array(array) else None
+    return (
+        torch is not None and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+    )
+
+
 def is_false(condition: Any) -> bool:
-    """False, too, for a condition with no value: under `jax.jit`, or on a meta tensor."""
+    """False, too, for a condition with no value: a traced one, or a meta tensor."""
     try:
         return not (getattr(condition, "is_meta", False) or condition)
-    except TypeError:
+    except (TypeError, RuntimeError):
         if is_traced(condition):
             return False
         raise
@@ -115,6 +131,10 @@ def through_host(
 ) -> Any:
     """A NumPy function of small arrays. Its result is constant, and like the first."""
     like, xp = arrays[0], compat.array_namespace(arrays[0])
+    if compat.is_torch_array(like) and not like.is_meta:
+        from rowscale._operands.tensor import ThroughHost
+
+        return ThroughHost.apply(function, *map(constant, arrays))
     if any(map(is_traced, arrays)):
         # As bits: the callback's thread may not have JAX's float64 turned on.
         jax, dtype, shapes = sys.modules["jax"], like.dtype, [x.shape for x in arrays]

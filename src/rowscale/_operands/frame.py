@@ -2,11 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._kernels.norm_scatter import sparse_totals
 from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
@@ -29,6 +30,13 @@ class Group(NamedTuple):
     # The library's own storage, from the result and the factors or means that made it.
     rebuild: Callable[[Array, Array], Any] = lambda result, _: result
     missing: Array | None = None  # for a single column
+    integers: Callable[[], Array] | None = None  # its own, which floats round; 0 where missing
+
+    def for_fit(self, weights: HostVector | None) -> "Group":
+        """With its own integers, if no row that has weight misses one."""
+        if self.integers is None or weights is None or weights.values[self.missing].any():
+            return self
+        return self._replace(arrays=[self.integers()[:, None]])
 
     def pieces(self) -> Iterator[tuple[slice, Array]]:
         start = 0
@@ -133,7 +141,10 @@ class Frame(Operand):
         return HostColumns(self.dense_columns(None), self.shape[0], self.threads)
 
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
-        return self.in_order(self.groups)
+        return self.in_order([group.for_fit(weights) for group in self.groups])
+
+    def has_missing(self) -> bool:
+        return any(group.integers for group in self.groups)
 
     def in_order(self, groups: list[Group]) -> list[Array]:
         """The groups' real columns, in the frame's order."""

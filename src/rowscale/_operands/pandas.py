@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rowscale._caching import cached_property
 from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
 from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
 from rowscale._threads import Threads
-from rowscale._validation import Array, as_numbers, refuse_missing
+from rowscale._validation import Array, as_numbers, is_foreign, refuse_missing, roundoff_of
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
@@ -84,7 +85,10 @@ class PandasFrame(Frame):
         else:
             values = column.array.to_numpy(floats, na_value=np.nan)
         rebuild = partial(_nullable, missing=missing, is_arrow=is_arrow)
-        return Group([position], [values[:, None]], rebuild, missing)
+        integers = None
+        if missing is not None and dtype.kind in "iu":
+            integers = partial(column.array.to_numpy, dtype.numpy_dtype, na_value=0)
+        return Group([position], [values[:, None]], rebuild, missing, integers)
 
     @cached_property
     def _sparse(self) -> list[int]:
@@ -151,26 +155,43 @@ class PandasFrame(Frame):
         return Dense(self.name, numbers, self.threads).as_vector(beside)
 
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
-        return self._with_sparse(lambda column: np.asarray(column)[:, None])
+        return self._with_sparse(lambda column: np.asarray(column)[:, None], weights)
+
+    def has_missing(self) -> bool:
+        return not self._sparse and super().has_missing()
 
     def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
         if not self._sparse:
             return self.dense_columns(weights)
         from scipy.sparse import coo_array, hstack
 
+        def as_sparse(values: Any) -> Any:
+            is_whole = np.can_cast(values.dtype, np.int64)
+            return coo_array(values.astype(np.int64 if is_whole else np.float64))
+
         # One column at a time is dense, whatever its fill value.
-        pieces = self._with_sparse(lambda column: coo_array(np.asarray(column, float)[:, None]))
-        pieces = [x.astype(np.float64) for x in pieces]
-        matrix = hstack(list(map(coo_array, pieces)), "csr")
+        pieces = self._with_sparse(lambda x: as_sparse(np.asarray(x)[:, None]), weights)
+        matrix = hstack(list(map(as_sparse, pieces)), "csr")
         return Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
 
-    def _with_sparse(self, convert: Callable[[Any], Any]) -> list[Any]:
+    def roundoffs(self) -> Array:
+        roundoffs = np.zeros(len(self._dtypes))
+        for dtype, positions in self._by_dtype.items():
+            plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+            if isinstance(plain, np.dtype) and (plain.kind == "f" or is_foreign(plain)):
+                roundoffs[positions] = roundoff_of(plain)
+        return roundoffs
+
+    def _with_sparse(
+        self, convert: Callable[[Any], Any], weights: HostVector | None
+    ) -> list[Any]:
         sparse = self._sparse
         for k in sparse:
             if self._dtypes[k].kind not in "fiub":
                 self.refuse_column(self._column(k).name, self._dtypes[k])
         groups = [Group([k], [convert(self._column(k))]) for k in sparse]
-        return self.in_order(self.read_groups(sparse) + groups)
+        dense = self.read_groups(sparse) if sparse else self.groups
+        return self.in_order([group.for_fit(weights) for group in dense] + groups)
 
     def labels_as_row(self, expected: Any) -> Any:
         is_column = self.shape[1] == 1 and expected is not None and self.index[0] in expected

@@ -1,12 +1,12 @@
 """polars frames and series."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from rowscale._caching import cached_property
 from rowscale._operands.base import Operand
 from rowscale._operands.dense import Dense
 from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
@@ -60,7 +60,7 @@ class PolarsFrame(Frame):
             for k in set(positions).difference(whole, left_out):
                 column = frame.to_series(k)
                 values, missing = column.to_numpy()[:, None], column.is_null().to_numpy()
-                groups.append(Group([k], [values], missing=missing))
+                groups.append(Group([k], [values], missing=missing, integers=self._integers(k)))
             if len(whole) > 1 and self.shape[0] < SHORT:
                 part = frame if len(whole) == frame.width else frame[:, whole]
                 groups.append(Group(whole, [part.to_numpy()]))
@@ -69,6 +69,11 @@ class PolarsFrame(Frame):
                     Group(whole, [frame.to_series(k).to_numpy()[:, None] for k in whole])
                 )
         return groups
+
+    def _integers(self, position: int) -> Callable[[], Array] | None:
+        given = self.value.to_series(position) if len(self.shape) == 2 else self.value
+        is_long = given.dtype in (pl.Int64, pl.UInt64)
+        return (lambda: given.fill_null(0).to_numpy()) if is_long else None
 
     def scale_apart(self, factors: Array, axis: int, writes: Writes) -> dict[int, Any]:
         """The same bits from polars, which lends out no buffer that has nulls.

@@ -1,13 +1,13 @@
 """SciPy sparse arrays and matrices."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
 
+from rowscale._caching import cached_property
 from rowscale._kernels.check_overlap import is_mapped
 from rowscale._kernels.rowscale_pool import Job, run
 from rowscale._kernels.scale_dense import DenseScaling
@@ -24,8 +24,8 @@ from rowscale._operands.dense import Dense
 from rowscale._operands.sparse_norms import SparseNorms
 from rowscale._operands.sparse_structure import Structure
 from rowscale._operands.sparse_sums import column_means
-from rowscale._threads import Threads
-from rowscale._validation import Array, check_real, result_dtype
+from rowscale._threads import Threads, no_fork
+from rowscale._validation import Array, check_real, result_dtype, roundoff_of
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
@@ -58,7 +58,8 @@ class Sparse(Operand):
             return self._written(job, into, writes)
         writes.jobs.append(job)
         # Here, so that plain scaling does not wait for scipy.sparse.linalg to load.
-        from rowscale._operands.sparse_operator import CenteredOperator
+        with no_fork:
+            from rowscale._operands.sparse_operator import CenteredOperator
 
         return CenteredOperator(
             into,
@@ -103,13 +104,17 @@ class Sparse(Operand):
                 return Compressed(*rows, self.shape[1])
         if source.format != "csr" or len(self.shape) == 1:
             matrix = source.checked_matrix()
-            if source.format != "csc" or matrix.dtype not in (np.float32, np.float64):
+            is_wide = matrix.dtype in (np.int64, np.uint64, np.float64)
+            if not (is_wide or (source.format == "csc" and matrix.dtype == np.float32)):
                 matrix.data = matrix.data.astype(np.float64, copy=False)  # to sum duplicates in
             matrix = matrix.reshape((*self.shape, 1)[:2]).tocsr()
             source = Structure(self.name, matrix, self.threads.most)
         source.check_all_indices()
         assert source.indptr is not None
         return Compressed(source.data, source.indices[1], source.indptr, source.shape[1])
+
+    def roundoffs(self) -> float:
+        return roundoff_of(self.value.dtype)
 
     def filled(self, into: Any, writes: Writes) -> tuple[Operand, Any]:
         if isinstance(unwrapped(into), _SPARSE):

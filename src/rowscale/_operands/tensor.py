@@ -1,5 +1,6 @@
 """PyTorch tensors in host memory. Unless PyTorch must record the work, our kernels do it."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -83,6 +84,28 @@ class HostTensor(Dense):
         target = self.value if tensor is self.tensor else _view(tensor)
         writes.claim(self.name, self.value, target)
         return into, target
+
+
+class ThroughHost(torch.autograd.Function):  # type: ignore[misc]
+    """A NumPy function of constant tensors, which `torch.func` unwraps for such a class."""
+
+    @staticmethod
+    def forward(function: Callable[..., Array], *tensors: Any) -> Any:
+        result = function(*(x.numpy(force=True) for x in tensors))
+        return torch.as_tensor(result, dtype=tensors[0].dtype, device=tensors[0].device)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, function: Callable[..., Array], *tensors: Any) -> Any:
+        def member(k: int) -> list[Any]:
+            pairs = zip(tensors, axes[1:], strict=True)
+            return [x if axis is None else x.select(axis, k) for x, axis in pairs]
+
+        results = [ThroughHost.apply(function, *member(k)) for k in range(info.batch_size)]
+        return torch.stack(results), 0
 
 
 def _by_torch(name: str, value: Any, threads: Threads) -> Operand:

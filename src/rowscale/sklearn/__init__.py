@@ -1,12 +1,12 @@
 """scikit-learn's linear models, fitted in one pass where that is faster."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from sklearn import linear_model
 
+from rowscale._threads import no_fork
 from rowscale.sklearn._fit import in_one_pass, sparing_X
 
 __all__ = ["ElasticNet", "Lasso", "LinearRegression", "Ridge", "patch", "patched", "unpatch"]
@@ -52,7 +52,6 @@ _FITS: dict[type, Callable[..., Any]] = {
     linear_model.ElasticNetCV: sparing_X(linear_model.ElasticNetCV.fit),
     linear_model.LassoCV: sparing_X(linear_model.LassoCV.fit),
 }
-_lock = threading.RLock()
 _replaced: dict[Any, Any] = {}  # each patched class's own fit, or None if it inherits one
 _open_blocks = 0
 _patched_before_blocks = False
@@ -67,7 +66,7 @@ def patch() -> None:
     >>> rowscale.sklearn.patch()
     >>> rowscale.sklearn.unpatch()
     """
-    with _lock:
+    with no_fork:
         for model, fit in _FITS.items():
             _replaced.setdefault(model, vars(model).get("fit"))
             model.fit = fit  # type: ignore[attr-defined]
@@ -75,7 +74,7 @@ def patch() -> None:
 
 def unpatch() -> None:
     """Put scikit-learn's own fits back, however often `patch` was called."""
-    with _lock:
+    with no_fork:
         while _replaced:
             model, fit = _replaced.popitem()
             if fit is None:
@@ -100,7 +99,7 @@ def patched() -> Iterator[None]:
     2.1429
     """
     global _open_blocks, _patched_before_blocks
-    with _lock:
+    with no_fork:
         if not _open_blocks:
             _patched_before_blocks = bool(_replaced)
         patch()
@@ -108,7 +107,7 @@ def patched() -> Iterator[None]:
     try:
         yield
     finally:
-        with _lock:
+        with no_fork:
             _open_blocks -= 1
             if _open_blocks or _patched_before_blocks:
                 patch()

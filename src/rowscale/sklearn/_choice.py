@@ -9,24 +9,30 @@ from sklearn.utils import check_array
 
 from rowscale._arguments import read_rows, read_vector
 from rowscale._fitting import iterative
-from rowscale._fitting.tables import SparseTable, Table, read_table
+from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.sources import Source, read_source
 from rowscale._operands import Dense
 from rowscale._operands.frame import Frame
-from rowscale._threads import read_threads
+from rowscale._threads import Threads, read_threads
 from rowscale._validation import Array
 
 LEAST_VALUES = 40_000  # in X; below, the second round of checks costs more than it saves
 LEAST_HEIGHT = 8  # rows for each column
+LEAST_DEPTH = 10  # values for each column of wide sparse X; with fewer, reading X costs little
 USUAL_STEPS = 18  # what an iteration to scikit-learn's default tolerances costs, set-up and all
 
 
-def read_input(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Array] | None:
-    """The table, and an empty array of the fit's dtype and y's shape; or None."""
+def read_input(
+    model: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[SingleFit, Array] | None:
+    """The fit, and an empty array of its dtype and y's shape; or None."""
     is_sparse = scipy.sparse.issparse(X)
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) != 2 or 0 in shape or not _takes_parameters(model, X):
         return None
     if (X.nnz if is_sparse else shape[0] * shape[1]) < LEAST_VALUES:
+        return None
+    if is_sparse and shape[0] < shape[1] and X.nnz < LEAST_DEPTH * shape[1]:
         return None
     try:
         # As arrays, since scikit-learn matches rows by position.
@@ -48,25 +54,26 @@ def read_input(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Table, A
             return None
         if dtype == np.float32 and not 1e-30 < given.max() < 1e30:
             return None  # the stock fit rounds the weights to that
-        weights = read_vector("sample_weight", given, operands, 0).to_host()
-        table = read_table(operands[0], operands[1], weights)
+        weights = read_vector("sample_weight", given, operands, 0).for_means()
+        source = read_source(operands[0], operands[1], weights)
     except (TypeError, ValueError):
         return None
-    if not (given.all() or _is_finite(table)):  # we would overlook a NaN of weight zero
+    if not (given.all() or _is_finite(source)):  # we would overlook a NaN of weight zero
         return None
-    return table, np.empty((0, *targets.shape[1:]), dtype)
+    fit = SingleFit(source, np.zeros(1, np.intp), False, weights)
+    return fit, np.empty((0, *targets.shape[1:]), dtype)
 
 
-def should_iterate(model: Any, table: SparseTable) -> bool:
+def should_iterate(model: Any, fit: SingleFit) -> bool:
     is_default = getattr(model, "solver", "auto") in ("auto", "sparse_cg")
     if not is_default or getattr(model, "max_iter", None) is not None:
         return False
-    return iterative.direct_cost(table) > USUAL_STEPS
+    return iterative.summary_cost(fit) > USUAL_STEPS
 
 
-def should_compress(table: SparseTable) -> bool:
-    is_tall = len(table.weights) > LEAST_HEIGHT * table.n_features
-    return is_tall and iterative.direct_cost(table) <= 2 * USUAL_STEPS
+def should_compress(fit: SingleFit) -> bool:
+    is_tall = fit.source.n_rows > LEAST_HEIGHT * fit.source.n_features
+    return is_tall and iterative.summary_cost(fit) <= 2 * USUAL_STEPS
 
 
 def _is_tall(model: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
@@ -109,11 +116,11 @@ def _dtype_of(model: Any, X: Any, is_frame: bool) -> np.dtype[Any] | None:
     return dtype
 
 
-def _is_finite(table: Table) -> bool:
+def _is_finite(source: Source) -> bool:
     """A plain mean is finite only if all its terms are."""
-    arrays = [*table.pieces, *([table.data] if isinstance(table, SparseTable) else [])]
+    arrays = [*source.pieces, *([] if source.matrix is None else [source.matrix.data])]
     for array in (x for x in arrays if x.size and x.dtype.kind == "f"):
-        values = Dense("X", array, table.vector.threads)
+        values = Dense("X", array, Threads(source.n_threads, None))
         if not np.isfinite(values.means(read_vector("ones", 1.0, [values], 0))).all():
             return False
     return True

@@ -1,24 +1,37 @@
-"""A fit that compresses the data, and hands the few rows to scikit-learn's own solver."""
+"""A fit that summarises the data. A default solver gives the summary's exact solution, and any
+other is scikit-learn's own, on the few rows of the summary.
+"""
 
 import copy
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 import sklearn
-from sklearn.linear_model import ElasticNet, LinearRegression
+from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
 from sklearn.utils.validation import validate_data
 
-from rowscale._fitting import iterative
-from rowscale._fitting.host import compressed_from, serial_algebra
-from rowscale._fitting.routes import compress
-from rowscale._fitting.tables import SparseTable, Table
+from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.passes import summarize
+from rowscale._fitting.solve import solve
+from rowscale._fitting.summary import SummaryStack
 from rowscale._validation import Array
 from rowscale.sklearn._choice import read_input, should_compress, should_iterate
+from rowscale.sklearn._iterate import iterate
 
 Method = Callable[..., Any]
+_OF_THE_INPUT = "n_features_in_", "feature_names_in_"
+
+
+class Task(NamedTuple):
+    model: Any  # a copy with no intercept, so that the user's is untouched until the end
+    stock_fit: Method
+    center: bool
+    like: Array  # it has no rows, but the dtype of the fit and the other axes of y
+    is_sparse: bool
 
 
 def in_one_pass(stock_fit: Method) -> Method:
@@ -27,14 +40,14 @@ def in_one_pass(stock_fit: Method) -> Method:
         self: Any, X: Any, y: Any, sample_weight: Any = None, *more: Any, **options: Any
     ) -> Any:
         if not (more or options) and (data := read_input(self, X, y, sample_weight)):
-            # A copy is fitted, so that the model is untouched if the stock fit must follow.
-            small = copy.copy(self)
+            small, (rows, like) = copy.copy(self), data
             small.fit_intercept = False
-            with serial_algebra():
-                means = _fit_small(small, stock_fit, self.fit_intercept, *data)
-            if means is not None:
-                _adopt(self, small, means, data[1])
-                validate_data(self, X, y, skip_check_array=True)  # notes the features
+            task = Task(small, stock_fit, self.fit_intercept, like, scipy.sparse.issparse(X))
+            if (means := _fit_small(task, rows)) is not None:
+                validate_data(
+                    self, X, y, skip_check_array=True
+                )  # notes the features, or raises
+                _adopt(self, small, means, like)
                 return self
         return stock_fit(self, X, y, sample_weight, *more, **options)
 
@@ -54,67 +67,120 @@ def sparing_X(stock_fit: Method) -> Method:
     return fit
 
 
-def _fit_small(
-    model: Any, stock_fit: Method, center: bool, table: Table, like: Array
-) -> tuple[Array, Array] | None:
-    """Fit with no intercept, and return the offsets; or None, to leave it to the stock fit.
-
-    `like` has no rows, but the dtype of the fit and the other axes of y.
-    """
-    n, p, is_sparse = len(table.weights), table.n_features, isinstance(table, SparseTable)
+@np.errstate(all="ignore")
+def _fit_small(task: Task, rows: SingleFit) -> Array | None:
+    """Fit with no intercept, and return the means; or None, to leave it to the stock fit."""
+    model = task.model
     try:
-        if isinstance(table, SparseTable) and should_iterate(model, table):
-            return _iterate(model, stock_fit, center, table, like)
-        if isinstance(table, SparseTable) and not should_compress(table):
+        if task.is_sparse and should_iterate(model, rows):
+            alphas = _fit_token(task, rows.source.n_targets)
+            coef, means = iterate(model, rows, task.center, alphas)
+            _set_coef(model, coef)
+            return means
+        if task.is_sparse and not should_compress(rows):
             return None
-        # The other solvers work with the Gram matrix, or stop at a tolerance, themselves.
-        needs_qr = getattr(model, "solver", "") == "svd" or (
-            isinstance(model, LinearRegression) and not is_sparse
-        )
-        data = compressed_from(compress(table, may_square=not needs_qr), center)
-    except ValueError:
+        ((_, summary),) = summarize(rows, least_alpha=_least_alpha(model))
+    except (TypeError, ValueError):
         return None
+    if not _is_in_range(summary, task):
+        return None  # the stock fit overflows too, and has its own words for that
+    if isinstance(model, ElasticNet) or model.positive is not False:
+        _fit_stock(task, summary)
+    elif isinstance(model, LinearRegression):
+        _fit_unpenalised(task, summary, rows.source.n_rows)
+    elif model.solver == "auto":
+        _fit_ridge(task, summary)
+    else:
+        _fit_stock(task, summary)
+    return summary.factors.means.values()[0]
+
+
+def _least_alpha(model: Any) -> float:
+    """The ridge penalty that the summary must serve. An elastic net stops at `tol` anyway."""
+    if isinstance(model, ElasticNet):
+        return np.inf
+    is_rough = isinstance(model, Ridge) and model.solver != "svd"
+    return max(0.0, np.asarray(model.alpha, float).min()) if is_rough else 0.0
+
+
+def _is_in_range(summary: SummaryStack, task: Task) -> bool:
+    rows, residuals, *_, (weight_sum,) = summary.factors
+    squares = np.einsum("kij,kij", rows, rows) + (residuals**2).sum()
+    if not task.center:
+        squares += (summary.factors.means.values() ** 2).sum()
+    return bool(
+        0 < weight_sum < np.inf and squares * weight_sum < np.finfo(task.like.dtype).max
+    )
+
+
+def _fit_stock(task: Task, summary: SummaryStack) -> None:
+    model, like, p = task.model, task.like, summary.n_features
+    # With no penalty to hold them, dependent features must stay exactly so, and in float64.
+    is_unpenalised = isinstance(model, LinearRegression)
+    data = summary.compress(task.center, as_given=is_unpenalised)
     # Elastic nets average the loss, over the weights there and over the rows here.
     scale = np.sqrt((p + 1) / data.weight_sum) if isinstance(model, ElasticNet) else 1
-    X, y = (np.zeros((p + 1, rows.shape[1]), like.dtype) for rows in data[:2])
+    dtype = np.float64 if is_unpenalised else like.dtype
+    X, y = (np.zeros((p + 1, rows.shape[1]), dtype) for rows in data[:2])
     X[: len(data.X)], y[: len(data.y)] = data.X * scale, data.y * scale
-    if not (np.isfinite((X * X).sum() + (y * y).sum()) and 0 < data.weight_sum < np.inf):
-        return None  # the stock fit overflows too, and has its own words for that
-    stock_fit(
-        model, scipy.sparse.csr_array(X) if is_sparse else X, y.reshape(-1, *like.shape[1:])
-    )
-    if not is_sparse and _has_rank_by_rows(model, n):
-        return None
-    return data.X_offset, data.y_offset
+    given = scipy.sparse.csr_array(X) if task.is_sparse else X
+    task.stock_fit(model, given, y.reshape(-1, *like.shape[1:]))
 
 
-def _iterate(
-    model: Any, stock_fit: Method, center: bool, table: SparseTable, like: Array
-) -> tuple[Array, Array]:
-    # A token fit checks the parameters, and shows the attributes' shapes and dtypes.
-    token = scipy.sparse.eye_array(2, format="csr", dtype=like.dtype)
-    stock_fit(model, token, np.ones((2, *like.shape[1:]), like.dtype))
-    alphas = np.broadcast_to(np.ravel(getattr(model, "alpha", 0)), table.n_targets)
-    equations = iterative.NormalEquations(table, center, tolerance=model.tol)
-    coef = equations.solve(alphas, min(2 * table.n_features, iterative.MOST_STEPS))[0]
+def _fit_token(task: Task, n_targets: int) -> Array:
+    """A tiny stock fit checks the parameters, and shows the attributes' shapes and dtypes.
+
+    Return each target's alpha.
+    """
+    model, like = task.model, task.like
+    token = np.eye(2, dtype=like.dtype)
+    given = scipy.sparse.csr_array(token) if task.is_sparse else token
+    task.stock_fit(model, given, np.ones((2, *like.shape[1:]), like.dtype))
+    return np.broadcast_to(np.ravel(model.alpha if isinstance(model, Ridge) else 0), n_targets)
+
+
+def _fit_ridge(task: Task, summary: SummaryStack) -> None:
+    alphas = _fit_token(task, summary.factors.residuals.shape[1])
+    coef = np.empty((summary.n_features, len(alphas)))
+    for alpha in np.unique(alphas):
+        own = alphas == alpha
+        coef[:, own] = solve(summary.of_targets(own), task.center, alpha).coef[0]
+    _set_coef(task.model, coef)
+
+
+def _fit_unpenalised(task: Task, summary: SummaryStack, n_rows: int) -> None:
+    """The stock fit drops small singular values, and with them any feature in small units.
+
+    Here the same cut applies to features of unit norm.
+    """
+    model, p = task.model, summary.n_features
+    _fit_token(task, summary.factors.residuals.shape[1])
+    if not task.is_sparse:
+        singular = np.zeros(p)
+        found = scipy.linalg.svdvals(summary.compress(task.center).X, check_finite=False)[:p]
+        singular[: len(found)] = found
+        model.singular_ = singular.astype(model.singular_.dtype)
+        is_by_rows = sklearn.__version__.startswith("1.8.")  # which has no `tol` for dense X
+        cut = n_rows * np.finfo(task.like.dtype).eps if is_by_rows else model.tol
+        if singular[-1] <= cut * singular[0]:
+            summary = summary.coarsened(cut, task.center)
+    fit = solve(summary, task.center, 0)
+    _set_coef(model, fit.coef[0])
+    if not task.is_sparse:
+        model.rank_ = type(model.rank_)(fit.rank[0])
+
+
+def _set_coef(model: Any, coef: Array) -> None:
     model.coef_ = coef.T.reshape(*model.coef_.shape[:-1], -1).astype(model.coef_.dtype)
-    means = equations.origin + equations.rest
-    return means[: len(coef)], means[len(coef) :]
 
 
-def _has_rank_by_rows(model: Any, n_rows: int) -> bool:
-    """scikit-learn 1.8 drops singular values by the number of rows, which we have cut."""
-    if not (sklearn.__version__.startswith("1.8.") and getattr(model, "rank_", 0)):
-        return False
-    values = model.singular_
-    return bool(values[model.rank_ - 1] < values[0] * n_rows * np.finfo(values.dtype).eps)
-
-
-def _adopt(model: Any, small: Any, means: tuple[Array, Array], like: Array) -> None:
-    names = (name for name in vars(small) if name.endswith("_") and name[0] != "_")
-    vars(model).update({name: getattr(small, name) for name in names})
+def _adopt(model: Any, small: Any, means: Array, like: Array) -> None:
+    names = [name for name in vars(small) if name.endswith("_") and name[0] != "_"]
+    vars(model).update({x: getattr(small, x) for x in names if x not in _OF_THE_INPUT})
     if model.fit_intercept:
-        X_offset, y_offset = means
         model.coef_ = model.coef_.astype(like.dtype, copy=False)
-        intercept = y_offset.reshape(like.shape[1:]) - X_offset @ model.coef_.T
+        X_offset, y_offset = np.split(means, model.coef_.shape[-1:])
+        intercept = y_offset.reshape(like.shape[1:]) - np.einsum(
+            "j,...j", X_offset, model.coef_
+        )
         model.intercept_ = intercept.astype(like.dtype)

@@ -1,0 +1,71 @@
+"""Gram matrices. Unlike summaries, they take negative weights, and let NaN spread."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rowscale._fitting.means import Means, merge_means
+from rowscale._fitting.results import Gram
+from rowscale._fitting.sums import Sums
+from rowscale._validation import Array
+
+
+class Moments(NamedTuple):
+    """A stack of products about the means, or about zero if the last three fields are None."""
+
+    XtX: Array
+    Xty: Array
+    yty: Array
+    weight_sums: Array
+    origins: Array | None = None
+    offsets: Array | None = None
+    roots: Array | None = None
+
+    def gram(self) -> Gram:
+        if self.origins is None or self.offsets is None or self.roots is None:
+            return Gram(*self[:3], None, None, self.weight_sums)
+        means, p = Means(self.origins, self.offsets, self.roots).values(), self.XtX.shape[-1]
+        return Gram(*self[:3], means[:, :p], means[:, p:], self.weight_sums)
+
+
+def moments_from(sums: Sums, center: bool) -> Moments:
+    if not center:
+        return Moments(sums.products, sums.targets[:, 1:], sums.squares, sums.ones[:, 0])
+    p, first, scales = sums.ones.shape[1] - 1, sums.first(), sums.weight_scales[:, None]
+    totals = np.where(sums.ones[:, :1] != 0, sums.ones[:, :1], 1)
+
+    def centred(products: Array, left: Array, right: Array) -> Array:
+        result = left * right
+        result /= totals.reshape(-1, *(1,) * (result.ndim - 1))
+        np.subtract(products, result, out=result)
+        result /= scales.reshape(-1, *(1,) * (result.ndim - 1))
+        return result
+
+    X, y = first[:, :p], first[:, p:]
+    is_square = sums.products.ndim == 3
+    XtX = centred(sums.products, *((X[..., None], X[:, None]) if is_square else (X, X)))
+    Xty = centred(sums.targets[:, 1:], X[..., None], y[:, None])
+    origins, shifts = sums.placement[:, 0], sums.placement[:, 1]
+    roots, weight_sums = sums.weight_totals()
+    return Moments(
+        XtX,
+        Xty,
+        centred(sums.squares, y, y),
+        weight_sums,
+        origins,
+        shifts + first / totals,
+        roots,
+    )
+
+
+def merge_moments(parts: Sequence[Moments]) -> Moments:
+    fields = list(zip(*parts, strict=True))
+    XtX, Xty, yty, weight_sums = (sum(field[1:], field[0]) for field in fields[:4])
+    if parts[0].roots is None:
+        return Moments(XtX, Xty, yty, weight_sums)
+    means, _, gaps = merge_means(Means(*map(np.array, fields[4:])))
+    X, y = np.split(np.moveaxis(means.roots[..., None] * gaps, 0, 1), [XtX.shape[-1]], 2)
+    square = X.mT @ X
+    square = (square + square.mT) / 2
+    return Moments(XtX + square, Xty + X.mT @ y, yty + (y * y).sum(1), weight_sums, *means)

@@ -1,0 +1,96 @@
+"""Passing over the rows until each fit of a batch is settled.
+
+Most fits take one pass. Another follows if the origin was far from the means, if a square was
+out of range, or if features or targets nearly depend on others: see `factor_passes.pyx`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rowscale._fitting.batches import Batch, Selections
+from rowscale._fitting.stacks import check_room, take
+from rowscale._fitting.summary import Factors, SummaryStack
+from rowscale._fitting.sums import Basis, Elimination, Sums
+from rowscale._kernels.factor_passes import (
+    VERDICTS,
+    elimination_coefficients,
+    review_origins,
+    review_sums,
+)
+from rowscale._kernels.gram_selections import selection_rows
+from rowscale._validation import Array
+
+SETTLED, AGAIN, NOT_FINITE = VERDICTS
+# An origin gains 15 digits a move, and a factor some 6 a pass, so these are never needed.
+MOST_MOVES = 4
+MOST_PASSES = 12
+
+
+def summarize(
+    batch: Batch, basis: Basis | None = None, n_done: int = 0, least_alpha: float = 0
+) -> Iterator[tuple[Array, SummaryStack]]:
+    """The numbers of some fits and their summaries, as they are settled.
+
+    A caller that wants only a single fit's coefficients, under a penalty of `least_alpha` or
+    more, may be spared a pass. Such a summary tells neither the rank nor the loss.
+    """
+    source, p = batch.source, batch.source.n_features
+    if basis is None and (selections := batch.few_rows()):
+        yield batch.numbers, _keep_rows(batch, selections)
+        return
+    check_room(p, 6 * p * source.width)
+    sums = batch.sums(basis)
+    is_last, penalty = n_done >= MOST_PASSES, least_alpha * sums.weight_scales[0]
+    verdicts, placement, (rows, residuals, offsets), (order, counts) = review_sums(
+        sums, basis or Basis(sums.placement), is_last, penalty, source.n_threads
+    )
+    for fit in (verdicts == NOT_FINITE).nonzero()[0]:
+        batch.single(fit).refuse_nonfinite((~np.isfinite(sums.second()[fit])).nonzero()[0])
+    factors = Factors(rows, residuals, sums.placement[:, 0], offsets, *sums.weight_totals())
+    del sums  # the next pass needs its room
+    if not np.count_nonzero(verdicts):
+        yield batch.numbers, SummaryStack(factors, source.roundoffs)
+        return
+    settled, fits = (verdicts == SETTLED).nonzero()[0], verdicts.nonzero()[0]
+    if len(settled):
+        yield batch.numbers[settled], SummaryStack(take(factors, settled), source.roundoffs)
+    order, counts, elimination = order[fits], counts[fits], None
+    if counts.any():
+        arguments = rows[fits], offsets[fits], order, counts, source.n_threads
+        elimination = Elimination(order, counts, elimination_coefficients(*arguments))
+    del rows, factors
+    for rest, next_basis in batch.again(fits, Basis(placement[fits], elimination)):
+        yield from summarize(rest, next_basis, n_done + 1 if next_basis else 0)
+
+
+def _keep_rows(batch: Batch, selections: Selections) -> SummaryStack:
+    """Rows that are no more than the features are their own summary, and the smallest."""
+    source, lengths = batch.source, selections.stops - selections.starts
+    check_room(source.n_features, 5 * int(lengths.max()) * source.width)
+    factors = Factors(*selection_rows(source, selections))
+    for fit, column in np.argwhere(~np.isfinite(factors.offsets))[:1]:
+        batch.single(fit).refuse_nonfinite(np.arange(column, source.width))
+    return SummaryStack(factors, source.roundoffs)
+
+
+def sum_products(
+    batch: Batch, basis: Basis | None = None, n_done: int = 0
+) -> Iterator[tuple[Array, Sums]]:
+    """The same for plain sums, about an origin near the means or, if signed, about 0."""
+    source = batch.source
+    if batch.is_signed:
+        sums = batch.sums(Basis.about(np.zeros(source.width)))
+        verdicts, placement = np.isnan(sums.ones[:, 0]), sums.placement  # see `WeightColumns`
+    else:
+        sums = batch.sums(basis)
+        verdicts, placement = review_origins(sums, source.n_threads)
+    if not np.count_nonzero(verdicts) or n_done >= MOST_MOVES:
+        yield batch.numbers, sums
+        return
+    settled, fits = (verdicts == SETTLED).nonzero()[0], verdicts.nonzero()[0]
+    if len(settled):
+        yield batch.numbers[settled], take(sums, settled)
+    del sums
+    for rest, next_basis in batch.again(fits, Basis(placement[fits])):
+        yield from sum_products(rest, next_basis, n_done + 1 if next_basis else 0)

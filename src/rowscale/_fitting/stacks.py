@@ -1,0 +1,48 @@
+"""Stacks, which are named tuples of arrays with an axis for the fits, and their room."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from rowscale._threads import no_fork
+from rowscale._validation import Array
+
+Stack = TypeVar("Stack", bound=tuple[Any, ...])
+
+
+def take(stack: Stack, which: Array | slice | int) -> Stack:
+    kind: Any = type(stack)
+    return kind(*[x if x is None else x[which] for x in stack])
+
+
+def fill(stack: Stack, parts: Iterable[tuple[Array, Stack]]) -> Stack:
+    """Write each part at its fits' numbers. A part may have fewer rows than the stack."""
+    for numbers, part in parts:
+        for whole, values in zip(stack, part, strict=True):
+            if whole is not None:
+                whole[(numbers, *map(slice, values.shape[1:]))] = values
+    return stack
+
+
+def check_room(n_features: int, n_values: int, n_fits: int = 1) -> None:
+    """Refuse work on `n_values` doubles that would not fit in memory."""
+    if has_room(n_values):
+        return
+    if n_fits > 1:
+        raise ValueError(
+            f"{n_fits:,} fits of {n_features:,} columns need {8 * n_values / 1e9:,.1f} GB, "
+            "which is more than is free; make fewer in a call"
+        )
+    raise ValueError(
+        f"X has {n_features:,} columns, so this needs {8 * n_values / 1e9:,.1f} GB, which "
+        f"is more than is free (a square matrix takes {8 * n_features**2 / 1e9:,.1f} GB); "
+        "use fewer columns, or lstsq on sparse X"
+    )
+
+
+def has_room(n_values: int) -> bool:
+    if n_values < 1 << 24:
+        return True
+    with no_fork:
+        import psutil
+
+    return bool(8 * n_values < psutil.virtual_memory().available)

@@ -1,0 +1,58 @@
+"""What a pass over the rows is given, and what it returns. Each has an axis for the fits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rowscale._fitting.stacks import take
+from rowscale._validation import Array
+
+
+class Elimination(NamedTuple):
+    """Replaces doubtful features, and the targets, by residuals: see `gram_basis.pyx`."""
+
+    order: Array  # the features: plain pivots, doubtful pivots, the unresolved, the constant
+    counts: Array  # where the first three kinds end; zeros for a fit that eliminates nothing
+    coefficients: Array  # for each four changed columns, a line for the ones and each pivot
+
+
+class Basis(NamedTuple):
+    """The columns that a pass sums in place of `[X, y]`. Fits may share a stack of one."""
+
+    placement: Array  # three rows: each column's origin, its further shift, and then its scale
+    elimination: Elimination | None = None
+
+    @classmethod
+    def about(cls, origin: Array) -> "Basis":
+        placement = np.zeros((1, 3, len(origin)))
+        placement[0, 0], placement[0, 2] = origin, 1
+        return cls(placement)
+
+    def of(self, fits: Array) -> "Basis":
+        return Basis(self.placement[fits], self.elimination and take(self.elimination, fits))
+
+
+class Sums(NamedTuple):
+    """Weighted sums of products of the columns of a basis."""
+
+    ones: Array  # of the ones with [1, X]
+    products: Array  # of X with X, or only the diagonal
+    targets: Array  # of [1, X] with y
+    squares: Array  # of each target
+    underflowed: Array  # whether some product did
+    depths: Array  # the most additions in a row, which bounds the rounding
+    weight_scales: Array  # the powers of four that the weights were multiplied by
+    placement: Array
+
+    def first(self) -> Array:
+        return np.concatenate([self.ones[:, 1:], self.targets[:, 0]], axis=1)
+
+    def second(self) -> Array:
+        products = self.products
+        squares = products if products.ndim == 2 else products.diagonal(0, 1, 2)
+        return np.concatenate([squares, self.squares], axis=1)
+
+    def weight_totals(self) -> tuple[Array, Array]:
+        """The roots of the weight sums, and those sums, without the weights' scales."""
+        totals, scales = self.ones[:, 0], self.weight_scales
+        return np.sqrt(totals) / np.sqrt(scales), totals / scales

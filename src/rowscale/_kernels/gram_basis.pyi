@@ -1,0 +1,1 @@
+N_SLOTS: int
