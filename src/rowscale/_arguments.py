@@ -144,8 +144,7 @@ def _check_labels(name: str, labels: Any, operand: Operand, axis: int) -> None:
     expected = operand.columns if axis else operand.index
     if expected is None:
         return
-    is_list = isinstance(labels, list) or isinstance(expected, list)  # from polars
-    if not (list(labels) == list(expected) if is_list else labels.equals(expected)):
+    if not _are_equal(labels, expected):
         attribute = "columns" if axis else "index"
         whole = f"{operand.name}.{attribute}"
         match = f"select({whole})" if isinstance(labels, list) else f"reindex({whole})"
@@ -154,3 +153,14 @@ def _check_labels(name: str, labels: Any, operand: Operand, axis: int) -> None:
             f"or in order; use {name}.{match} to match by label, or {name}.to_numpy() to "
             "match by position"
         )
+
+
+def _are_equal(labels: Any, others: Any) -> bool:
+    if isinstance(labels, list) or isinstance(others, list):  # from polars
+        return list(labels) == list(others)
+    import pandas as pd
+
+    # pandas calls equal labels different if their dtypes are, as for `Int64` and a range.
+    return labels.equals(others) or pd.Index(labels.to_numpy()).equals(
+        pd.Index(others.to_numpy())
+    )

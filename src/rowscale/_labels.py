@@ -1,12 +1,10 @@
-"""Group labels, as users hold them: numbering the rows by their sorted distinct labels."""
+"""Group labels: numbering the rows by their distinct labels, in order."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowscale._kernels.labels import number_bytes, number_objects
-from rowscale._operands import find_operand
+from rowscale._keys import Key, number_array, read_keys
 from rowscale._threads import Threads
 from rowscale._validation import Array, refuse_missing
 
@@ -20,98 +18,70 @@ class Groups(NamedTuple):
 
 
 def read_labels(value: Any, threads: Threads) -> Groups:
-    codes, distinct = _number(value, threads)
-    if distinct.dtype == object:
-        is_missing = np.fromiter(map(_is_missing, distinct), bool, len(distinct))
-    else:
-        is_missing = distinct != distinct
+    keys, as_objects = read_keys(value, threads)
+    groups = [_ranked(key) for key in keys]
+    return groups[0] if as_objects is None else _crossed(groups, as_objects)
+
+
+def _ranked(key: Key) -> Groups:
+    """The levels that have rows, in order. Equal ones, such as 0.0 and -0.0, become one."""
+    codes, levels, sort_by, may_be_unused = key
+    used: Array | slice = slice(None)
+    if may_be_unused:
+        used = np.zeros(len(levels), bool)
+        used[codes] = True
+    is_missing = np.zeros(len(levels), bool)
+    is_missing[used] = _are_missing(levels[used])
     if is_missing.any():
         refuse_missing("groups", is_missing[codes])
-    if isinstance(value, list | tuple):
-        distinct = _as_numpy_would(distinct)
+    ranks = np.zeros(len(levels), np.intp)
     try:
-        labels, ranks = _sorted_distinct(distinct)
+        firsts, ranks[used] = _sorted_distinct((levels if sort_by is None else sort_by)[used])
     except TypeError as error:
         raise TypeError(f"groups has labels that cannot be sorted: {error}") from None
-    return Groups(codes, ranks, labels)
+    return Groups(np.ascontiguousarray(codes, np.intp), ranks, levels[used][firsts])
+
+
+def _crossed(keys: list[Groups], as_objects: Any) -> Groups:
+    """A tuple for each combination that has rows, ordered by its first key, and so on."""
+    codes, ranks, first = keys[0]
+    columns = [np.arange(len(first))]  # each combination's place in each key's labels
+    for key in keys[1:]:
+        size = max(1, len(key.labels))
+        pairs = ranks[codes] * size + key.ranks[key.codes]
+        codes, ranks, pairs = _ranked(number_array(pairs))
+        columns = [*(column[pairs // size] for column in columns), pairs % size]
+    parts = (as_objects(key.labels[x]) for key, x in zip(keys, columns, strict=True))
+    return Groups(codes, ranks, np.fromiter(zip(*parts, strict=True), object, len(columns[0])))
 
 
 def _sorted_distinct(labels: Array) -> tuple[Array, Array]:
-    """And each label's place in them. Text is merged in steps, between which Ctrl-C acts."""
-    if labels.dtype.kind not in "OSUT":
-        return np.unique(labels, return_inverse=True)
+    """Where each distinct label first is, in their order; and each label's place in that."""
     order = np.arange(len(labels))
-    for n_bits in range(16, max(16, (len(labels) - 1).bit_length()) + 1):
-        size = 1 << n_bits
-        for start in range(0, len(labels), size):
-            run = order[start : start + size]
-            run[:] = run[labels[run].argsort(kind="stable")]
+    if labels.dtype.kind not in "OSUT":
+        order = labels.argsort(kind="stable")
+    else:  # merged in steps, between which Ctrl-C acts
+        for n_bits in range(16, max(16, (len(labels) - 1).bit_length()) + 1):
+            size = 1 << n_bits
+            for start in range(0, len(labels), size):
+                run = order[start : start + size]
+                run[:] = run[labels[run].argsort(kind="stable")]
     labels, is_new, ranks = labels[order], np.ones(len(order), bool), np.empty_like(order)
     is_new[1:] = labels[1:] != labels[:-1]
     ranks[order] = is_new.cumsum() - 1
-    return labels[is_new], ranks
+    return order[is_new], ranks
 
 
-def _number(value: Any, threads: Threads) -> tuple[Array, Array]:
-    """Each row's place in an array of labels, in any order, which is as short as is cheap."""
-    pandas, polars = (sys.modules.get(name) for name in ("pandas", "polars"))
-    if pandas and isinstance(value, pandas.DataFrame):
-        _check_shape(value.shape)
-        value = value.iloc[:, 0]
-    if polars and isinstance(value, polars.DataFrame):
-        _check_shape(value.shape)
-        value = value.to_series()
-    if hasattr(value, "factorize") and not isinstance(value.dtype, np.dtype):
-        codes, distinct = value.factorize()
-        refuse_missing("groups", codes < 0)
-        return codes.astype(np.intp, copy=False), np.asarray(distinct)
-    if polars and isinstance(value, polars.Series):
-        refuse_missing("groups", value.is_null().to_numpy())
-        if value.dtype in (polars.String, polars.Categorical, polars.Enum):
-            distinct = value.unique().cast(polars.String)
-            codes = value.cast(polars.String).cast(polars.Enum(distinct)).to_physical()
-            return codes.to_numpy().astype(np.intp), distinct.to_numpy()
-        value = value.to_list() if "128" in str(value.dtype) else value.to_numpy()
-    labels = _as_column(value, threads)
-    if not labels.dtype.hasobject:
-        return number_bytes(labels)
-    try:
-        return number_objects(labels)
-    except TypeError as error:
-        raise TypeError(f"groups must hold one plain label a row: {error}") from None
-
-
-def _as_column(value: Any, threads: Threads) -> Array:
-    if isinstance(value, list | tuple):  # NumPy would turn a NaN among text into "nan"
-        value = np.array(value, object)
-    elif hasattr(value, "device") and not isinstance(value, np.ndarray | np.generic):
-        from rowscale._operands.devices import to_numpy
-
-        value = to_numpy(value) if find_operand("groups", value, threads) else value
-    labels = np.asanyarray(value)
-    _check_shape(labels.shape)
-    if np.ma.isMA(labels) and labels.dtype.names is None:
-        refuse_missing("groups", np.ma.getmaskarray(labels))
-    return np.asarray(labels).reshape(len(labels))
-
-
-def _check_shape(shape: tuple[int, ...]) -> None:
-    if not shape or shape[1:] not in ((), (1,)):
-        raise ValueError(
-            f"groups must have one label a row, but has shape {shape}; pass a column's values, "
-            "not its name, and for several keys their number, such as groupby(keys).ngroup()"
-        )
+def _are_missing(labels: Array) -> Array:
+    if labels.dtype == object:
+        return np.fromiter(map(_is_missing, labels), bool, len(labels))
+    return labels != labels
 
 
 def _is_missing(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return any(map(_is_missing, label))
     try:
         return label is None or bool(label != label)
     except TypeError:  # pandas' NA is neither equal nor unequal
         return True
-
-
-def _as_numpy_would(labels: Array) -> Array:
-    """Python objects in a dtype of their own, if that changes none of them."""
-    values = labels.tolist()
-    typed = np.array(values) if all(map(np.isscalar, values)) else labels
-    return typed if typed.tolist() == values else labels

@@ -1,0 +1,183 @@
+"""Columns of labels as users hold them, each read as a code for every row."""
+
+import sys
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rowscale._kernels.labels import number_bytes, number_objects
+from rowscale._operands import find_operand
+from rowscale._threads import Threads
+from rowscale._validation import Array, is_from, refuse_missing
+
+
+class Key(NamedTuple):
+    """Row i has the label `levels[codes[i]]`. The levels are in any order, and may repeat."""
+
+    codes: Array
+    levels: Array
+    sort_by: Array | None = None  # in place of the levels themselves
+    may_be_unused: bool = False
+
+
+def read_keys(value: Any, threads: Threads) -> tuple[list[Key], Callable[[Array], Any] | None]:
+    """The key columns; and, if a label is a tuple of them, what makes the tuple's items."""
+    kind, as_objects = type(value), _as_objects
+    if is_from(kind, "pandas", "MultiIndex"):
+        columns = [value.get_level_values(k) for k in range(value.nlevels)]
+        return list(map(_read_pandas, columns)), sys.modules["pandas"].Index
+    if is_from(kind, "pandas", "DataFrame") or hasattr(kind, "factorize"):
+        columns = [x for _, x in value.items()] if value.ndim == 2 else [value]
+        keys, as_objects = list(map(_read_pandas, columns)), sys.modules["pandas"].Index
+    elif is_from(kind, "polars", "DataFrame", "Series"):
+        columns = value.get_columns() if len(value.shape) == 2 else [value]
+        keys = [key for column in columns for key in _read_polars(column)]
+    elif is_from(kind, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        keys = [key for x in getattr(value, "columns", [value]) for key in _read_arrow(x)]
+    else:
+        keys = [_read_array(value, threads)]
+    if not keys:
+        raise ValueError("groups has no columns; pass at least one")
+    return keys, as_objects if len(keys) > 1 else None
+
+
+def number_array(labels: Array) -> Key:
+    if labels.dtype.kind in "iu" and len(labels):  # small numbers are their own codes
+        least, most = int(labels.min()), int(labels.max())
+        least = 0 if 0 <= least <= most < len(labels) else least
+        if most - least < len(labels) and most < 1 << 62:
+            codes = np.subtract(labels, least, dtype=np.intp) if least else labels
+            return Key(codes, np.arange(least, most + 1).astype(labels.dtype), None, True)
+    if not labels.dtype.hasobject:
+        return Key(*number_bytes(labels))
+    try:
+        return Key(*number_objects(labels))
+    except TypeError as error:
+        raise TypeError(f"groups must hold one plain label a row: {error}") from None
+
+
+def merge_orders(orders: list[list[Any]]) -> list[Any]:
+    """One order of all the levels that keeps each of these."""
+    graph: TopologicalSorter[Any] = TopologicalSorter({x: () for own in orders for x in own})
+    for before, after in (pair for own in orders for pair in pairwise(own)):
+        graph.add(after, before)
+    try:
+        return list(graph.static_order())
+    except CycleError as error:
+        raise ValueError(
+            f"the ordered levels conflict, over {error.args[1][1:]}; declare one order for all"
+        ) from None
+
+
+def _declared(codes: Array, levels: Array, is_ordered: bool) -> Key:
+    return Key(codes, levels, np.arange(len(levels)) if is_ordered else None, True)
+
+
+def _read_pandas(column: Any) -> Key:
+    pandas, dtype = sys.modules["pandas"], column.dtype
+    if isinstance(dtype, np.dtype):
+        return number_array(np.asarray(column))
+    array = getattr(column, "array", column)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        refuse_missing("groups", array.codes < 0)
+        return _declared(array.codes, np.asarray(dtype.categories), dtype.ordered)
+    if isinstance(dtype, pandas.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        return _read_arrow(sys.modules["pyarrow"].array(array))[0]
+    codes, distinct = array.factorize()
+    refuse_missing("groups", codes < 0)
+    return Key(codes, np.asarray(distinct))
+
+
+def _read_polars(column: Any) -> list[Key]:
+    polars, dtype = sys.modules["polars"], column.dtype
+    refuse_missing("groups", column.is_null().to_numpy())
+    if dtype == polars.Struct:
+        return [key for field in column.struct.unnest() for key in _read_polars(field)]
+    if dtype == polars.Enum:
+        return [_declared(column.to_physical().to_numpy(), dtype.categories.to_numpy(), True)]
+    if dtype in (polars.String, polars.Categorical):
+        distinct = column.unique().cast(polars.String)
+        codes = column.cast(polars.String).cast(polars.Enum(distinct)).to_physical()
+        return [Key(codes.to_numpy(), distinct.to_numpy())]
+    values = np.array(column.to_list()) if "128" in str(dtype) else column.to_numpy()
+    key = number_array(_as_column(values))
+    if not getattr(dtype, "time_zone", None):
+        return [key]
+    times = polars.Series(key.levels).dt.replace_time_zone("UTC")
+    return [_in_zone(key, times.dt.convert_time_zone(dtype.time_zone).to_list)]
+
+
+def _read_arrow(column: Any) -> list[Key]:
+    arrow, kind = sys.modules["pyarrow"], column.type
+    if column.null_count:
+        refuse_missing("groups", np.asarray(column.is_null()))
+    if arrow.types.is_struct(kind):
+        return [key for field in column.flatten() for key in _read_arrow(field)]
+    if kind in (arrow.string(), arrow.large_string()):
+        return _read_arrow(column.dictionary_encode())
+    if not arrow.types.is_dictionary(kind):
+        key = number_array(np.asarray(column))
+    else:
+        chunks = getattr(column, "chunks", [column])
+        whole = arrow.chunked_array(chunks, kind).combine_chunks()
+        levels, is_ordered, kind = whole.dictionary, kind.ordered, kind.value_type
+        key = _declared(whole.indices.to_numpy(), np.asarray(levels), is_ordered)
+        if is_ordered and len(chunks) > 1:  # each chunk has a dictionary of its own
+            order = merge_orders([chunk.dictionary.to_pylist() for chunk in chunks])
+            places = {level: k for k, level in enumerate(order)}
+            key = key._replace(sort_by=np.array([places[x] for x in levels.to_pylist()]))
+    if not getattr(kind, "tz", None):
+        return [key]
+    return [_in_zone(key, arrow.array(key.levels).cast(kind).to_pylist)]
+
+
+def _in_zone(key: Key, zoned: Callable[[], list[Any]]) -> Key:
+    """Times are sorted in UTC, since Python counts the two of a repeated hour as equal."""
+    instants, times = key.levels, zoned()
+    if (instants != instants.astype("M8[us]"))[~np.isnat(instants)].any():
+        import pandas  # Python's own times have no nanoseconds
+
+        zone = next(filter(None, times)).tzinfo
+        times = list(pandas.DatetimeIndex(instants, tz="UTC").tz_convert(zone))
+    sort_by = instants if key.sort_by is None else key.sort_by
+    return key._replace(levels=np.fromiter(times, object, len(times)), sort_by=sort_by)
+
+
+def _read_array(value: Any, threads: Threads) -> Key:
+    if isinstance(value, list | tuple):  # NumPy would turn a NaN among text into "nan"
+        has_keys = bool(value) and isinstance(value[0], tuple)
+        objects = np.fromiter(value, object) if has_keys else np.array(value, object)
+        key = number_array(_as_column(objects))
+        return key._replace(levels=_as_numpy_would(key.levels))
+    if hasattr(type(value), "device") and not isinstance(value, np.ndarray | np.generic):
+        from rowscale._operands.devices import to_numpy
+
+        value = to_numpy(value) if find_operand("groups", value, threads) else value
+    return number_array(_as_column(value))
+
+
+def _as_column(value: Any) -> Array:
+    labels = np.asanyarray(value)
+    if not labels.shape or labels.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"groups must have one label a row, but has shape {labels.shape}; pass a column's "
+            "values, not its name, and for several keys a frame of them"
+        )
+    if np.ma.isMA(labels) and labels.dtype.names is None:
+        refuse_missing("groups", np.ma.getmaskarray(labels))
+    return np.asarray(labels).reshape(len(labels))
+
+
+def _as_numpy_would(labels: Array) -> Array:
+    """Python objects in a dtype of their own, if that changes none of them."""
+    values = labels.tolist()
+    typed = np.array(values) if all(map(np.isscalar, values)) else labels
+    return typed if typed.tolist() == values else labels
+
+
+def _as_objects(labels: Array) -> list[Any]:
+    """NumPy would turn times in nanoseconds into bare integers."""
+    return list(labels) if labels.dtype in ("M8[ns]", "m8[ns]") else labels.tolist()
