@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .inputs import dense, design, sparse, word_counts
+from .inputs import dense, design, one_hot, sparse, word_counts
 
 SCALING_TASKS = ("rescale_data", "scale_rows", "scale_columns", "center_and_rescale")
 NORMALIZING_TASKS = ("L2 rows", "L2 columns", "counts", "TF-IDF")
@@ -190,6 +190,30 @@ GROUPS = {
         *_sparse_fits("lstsq", "csr", [*SPARSE_FIT_SHAPES[::3], WIDE_SHAPE]),
         *_fits("compress_data", shapes=FIT_SHAPES[1:2]),
     ],
+    "Fits to real structure": [
+        *_fits("lstsq", "wide", shapes=[(1000, 4000)]),
+        *_fits(
+            "lstsq",
+            "400 dummies and a cubic,",
+            {"n_levels": 400, "n_powers": 3},
+            [(500_000, 4)],
+            one_hot,
+        ),
+        *_fits(
+            "lstsq", "Dask CSR, small chunks,", {}, [(40_000, 20)], sparse, container="dask"
+        ),
+        *(
+            case
+            for task in ("LinearRegression", "Ridge")
+            for case in [
+                *_fits(task, "one-hot", {"n_levels": 200}, [(200_000, 10)], one_hot),
+                *_fits(task, "word counts", {"dtype": float}, [(3000, 100)], word_counts),
+            ]
+        ),
+        *_fits(
+            "replicates", "dummies", {"flaw": "dummies"}, [(100_000, 20)], design, n_fits=200
+        ),
+    ],
     "Many fits": [
         *(
             Case(label, make, n_rows, width, options, "replicates", "copy", **more)
@@ -284,6 +308,7 @@ PUBLISHED = {
         *("gram CSR of 500 columns, 500k x 12", "gram CSC of 100 columns, 2M x 5"),
         *("lstsq dense 40k x 300", "lstsq ill-conditioned 40k x 300", "Ridge dense 500k x 30"),
         *("Lasso dense 40k x 300", "Ridge CSR of 50k columns, 500k x 30"),
+        *("lstsq wide 1k x 4k", "Ridge one-hot 200k x 10", "Ridge word counts 3k x 100"),
         *("gram dense 100 x 20", "lstsq dense 100 x 20"),
     ],
 }

@@ -12,6 +12,10 @@ import rowscale
 def ours(case, X, y, weights):
     if case.task == "gram":
         return lambda: (rowscale.gram(X, None, weights).XtX, None)
+    if case.container == "dask":
+        dask = import_module("dask")
+        chunks = import_module("dask.array").from_array(X, (1000, -1), asarray=False)
+        return lambda: dask.compute(rowscale.lstsq(chunks, y, weights, fit_intercept=True))[0]
     if case.task == "lstsq":
         return lambda: rowscale.lstsq(X, y, weights, fit_intercept=True)
     if case.task == "compress_data":
@@ -20,7 +24,9 @@ def ours(case, X, y, weights):
 
 
 def reference(case, X, y, weights):
-    return None if case.task == "gram" else _fit(case, X, y, weights, nullcontext)
+    if case.task == "gram" or "n_powers" in case.options:  # the stock fit is far off on those
+        return None
+    return _fit(case, X, y, weights, nullcontext)
 
 
 def numpy(case, X, y, weights):
@@ -60,7 +66,19 @@ def _solve(X, y, X_offset, y_offset):
 
 def converged(case, X, y, weights):
     """The stock fit to sparse X, iterated far beyond its default tolerance."""
+    if "n_powers" in case.options:
+        return lambda: _with_orthogonal_powers(X, y, weights, case.options["n_powers"])
     return _fit(case, X, y, weights, nullcontext, tol=1e-10)
+
+
+def _with_orthogonal_powers(X, y, weights, n_powers):
+    """One set of dummies, and then powers of a year: a QR of what the levels leave of those."""
+    dummies, rest = X[:, :-n_powers], np.column_stack([X[:, -n_powers:].toarray(), y])
+    means = dummies.T @ (rest * weights[:, None]) / (weights @ dummies)[:, None]
+    triangle = np.linalg.qr((rest - dummies @ means) * np.sqrt(weights)[:, None], "r")[:-1]
+    slopes = np.linalg.solve(triangle[:, :-1], triangle[:, -1])
+    levels = means[:, -1] - means[:, :-1] @ slopes
+    return np.concatenate([levels - levels.mean(), slopes]), levels.mean()
 
 
 def _fit(case, X, y, weights, context, **parameters):
@@ -68,7 +86,7 @@ def _fit(case, X, y, weights, context, **parameters):
     from sklearn.ensemble import BaggingRegressor
     from sklearn.model_selection import GridSearchCV
 
-    if case.container:
+    if case.container == "pandas":
         X = import_module(case.container).DataFrame(X)
     weights = None if case.weights == "none" else weights
     model = {

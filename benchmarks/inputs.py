@@ -30,6 +30,10 @@ def design(n_rows, width, flaw):
     if flaw == "collinear":
         X[:, -1] = X[:, 0] + X[:, 1]
         return X
+    if flaw == "dummies":
+        X[:, :5] = np.eye(5)[np.random.default_rng(1).integers(5, size=n_rows)]
+        X[:, 5] = 1
+        return X
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(width, width)))[0]
     return X * np.geomspace(1, 1e-5, width) @ rotation
 
@@ -64,6 +68,17 @@ def sparse(
     indices = place * stretch + rng.integers(1 << 30, size=len(place), dtype=index) % stretch
     arrays = _values(rng, len(indices), dtype), indices, indptr
     return scipy.sparse.csr_array(arrays, shape=(n_rows, n_columns)).asformat(format)
+
+
+def one_hot(n_rows, width, n_levels, n_powers=0):
+    """Full sets of dummies with Zipf's frequencies, and the first powers of a year."""
+    rng, rows = np.random.default_rng(0), np.arange(n_rows, dtype=np.int32)
+    blocks = []
+    for _ in range(width - n_powers):
+        levels = ((rng.zipf(1.3, n_rows) - 1) % n_levels).astype(np.int32)
+        blocks.append(scipy.sparse.coo_array((np.ones(n_rows), (rows, levels))))
+    years = rng.integers(1990, 2025, (n_rows, 1)) ** np.arange(1.0, n_powers + 1)
+    return scipy.sparse.hstack([*blocks, scipy.sparse.coo_array(years)], "csr")
 
 
 def word_counts(n_rows, width, dtype=np.int64):

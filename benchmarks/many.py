@@ -56,13 +56,13 @@ def numpy(case, X, y, vector):
                 coef.append(np.linalg.solve(weighted @ own, weighted @ targets[start:stop]))
         return np.array(coef), None
 
-    if not issparse(X):
+    if not issparse(X) and not is_singular(case):
         return by_sorting if case.task == "groups" else by_product
 
 
 def sandwiches(case, X, y, vector):
     """tabmat makes only X'SX, from weights laid out for it beforehand."""
-    if case.task == "groups":
+    if case.task == "groups" or is_singular(case):
         return None
     matrix, rows = as_tabmat(X), np.ascontiguousarray(vector.T, float)
 
@@ -75,6 +75,10 @@ def sandwiches(case, X, y, vector):
 
     call.checked_part = solved
     return call
+
+
+def is_singular(case):
+    return "flaw" in case.options
 
 
 def some(fits):

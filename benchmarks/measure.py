@@ -110,8 +110,11 @@ class Problem:
     @cached_property
     def _stock_errors(self):
         """A fit that is as near as the stock one comes at its tolerance is right enough."""
-        stock = fits.reference(self.case, self.X, self.y, self.vector)()
-        return [1.01 * np.abs(a - b).max() for a, b in zip(stock, self._expected, strict=True)]
+        if not (stock := fits.reference(self.case, self.X, self.y, self.vector)):
+            return 0, 0
+        return [
+            1.01 * np.abs(a - b).max() for a, b in zip(stock(), self._expected, strict=True)
+        ]
 
     def _check(self, name, result):
         X, y = result[:2]
