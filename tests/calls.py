@@ -22,7 +22,7 @@ def _converted(convert):
 def as_group(X, y, w, **options):
     """Its rows alternate with those of another group."""
     X, y, w = (np.stack([x[::-1], x], 1).reshape(-1, *x.shape[1:]) for x in (X, y, w))
-    y = y * np.tile([0, 1], len(y) // 2)
+    y[::2] = 0
     return _one(lstsq(X, y, w, groups=np.arange(len(y)) % 2, **options), 1)
 
 

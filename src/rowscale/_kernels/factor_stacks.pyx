@@ -233,7 +233,7 @@ cdef class Solving(OnSummaries):
                 self.coef[fit, factor.order[j], k] = at(coef, j, k)[0]
             self.intercept[fit, k] = intercept_of(&factor, means, coef, k)
             if has_discarded(&factor):
-                losses[k] = self.loss_of(fit, k, start)
+                losses[k] = self.loss_of(fit, k, arena)
             self.rss[fit, k] = (losses[k] * self.roots[fit]) ** 2
             if not self.fit_intercept:
                 self.intercept[fit, k] = 0
