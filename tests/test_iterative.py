@@ -82,3 +82,20 @@ def test_columns_that_nearly_depend_on_others_are_refused_not_guessed(monkeypatc
     monkeypatch.setattr(iterative, "has_room", lambda n_values: False)
     with pytest.raises(np.linalg.LinAlgError, match="raise alpha"):
         lstsq(X, rng.normal(size=3000), fit_intercept=True)
+
+
+def _wide_with_incomes(scale):
+    rng, n, p = np.random.default_rng(0), 600, 1500
+    counts = sp.random_array((n, p), density=50 / p, rng=0)
+    return sp.hstack([counts, scale * rng.lognormal(size=(n, 1))], "csr"), rng.normal(size=n)
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e3, 1e4, 1e5, 1e6])
+def test_wide_X_with_a_column_in_large_units(scale, monkeypatch):
+    X, y = _wide_with_incomes(scale)
+    monkeypatch.setattr(iterative, "steps_worth_trying", lambda fit: 2000)
+    fit, direct = (lstsq(x, y, fit_intercept=True) for x in (X, X.toarray()))
+    assert abs(fit.coef - direct.coef).max() <= 1e-6 * abs(direct.coef).max()
+    for alpha in (1, 1e-8):
+        exact = lstsq(X.toarray(), y, fit_intercept=True, alpha=alpha).coef
+        assert abs(Ridge(alpha).fit(X, y).coef_ - exact).max() < 3e-4 * abs(exact).max()

@@ -409,3 +409,13 @@ def test_no_estimator_is_further_from_the_exact_fit_than_the_stock_one(
             own, stock = (np.linalg.norm(x - exact) for x in coefs)
             assert own <= stock + slack * np.linalg.norm(exact)
     assert one_pass
+
+
+@pytest.mark.parametrize("solver", ["auto", "cholesky", "svd"])
+def test_a_direct_solver_is_exact_on_timestamps_with_no_intercept(solver):
+    rng = np.random.default_rng(0)
+    start = 1.7e9 + rng.uniform(0, 1e6, 7000)
+    X = np.column_stack([start, start + rng.exponential(20, 7000), values((7000, 4))])
+    y = (X[:, 1] - start) / 10 + rng.normal(size=7000)
+    model = ours.Ridge(solver=solver, fit_intercept=False).fit(X, y)
+    assert_allclose(model.coef_, exact_fit(X, y, np.ones(7000), False, 1)[0], 1e-5)

@@ -31,6 +31,7 @@ MOST_DEPENDENCIES = 6  # that are sought out one by one
 COEF_ERROR = 1e-6  # the promise, relative to the largest coefficient
 RESIDUAL = 1e-10  # relative, of the normal equations
 RESIDUAL_FLOOR = 1e-15  # of the sizes of y and the fit: the rounding of a residual
+LEAST_EIGENVALUE = 1e-11  # below, rounding alone moves the coefficients beyond the promise
 FOUND = 1e-4  # of a random solution's entries; an unseen direction would leave more
 FIRM_PENALTY = 1e-6  # of a feature's squares, from which alpha itself holds the null space
 
@@ -93,7 +94,7 @@ class Solver:
         self.equations, self.penalty, self.most_steps = equations, penalty, most_steps
         self.units = np.sqrt(equations.units**2 + penalty)
         self.metric, self.least_eigenvalue = self._choose_metric()
-        if not self.least_eigenvalue > RESIDUAL_FLOOR:
+        if not self.least_eigenvalue > LEAST_EIGENVALUE:
             _refuse("along columns that nearly depend on others")
         if not penalty and norm(self._live(equations.noise / self.metric.scales)) ** 2 > (
             self.least_eigenvalue
@@ -126,7 +127,12 @@ class Solver:
             for step in self._steps(residual, self.metric, self.penalty):
                 if excess(coef + step.x, step.residual) <= 0.5:
                     break
-            coef = coef if step is None else coef + step.x
+            if step is not None:
+                coef = coef + step.x
+                # Past the rounding of the products, the steps drift along the null space.
+                has_drifted = step.least_eigenvalue() < self.least_eigenvalue / 100
+                if has_drifted and norm(step.x) > COEF_ERROR / 10 * abs(coef).max():
+                    _refuse("before it met the rounding of its products")
             residual, rss = equations.residual(coef, target)
             residual = residual - self.penalty * coef
         error = norm(residual / scales) / self.least_eigenvalue

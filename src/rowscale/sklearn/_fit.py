@@ -1,4 +1,4 @@
-"""A fit that summarises the data. A default solver gives the summary's exact solution, and any
+"""A fit that summarises the data. A direct solver gives the summary's exact solution, and any
 other is scikit-learn's own, on the few rows of the summary.
 """
 
@@ -88,7 +88,7 @@ def _fit_small(task: Task, rows: SingleFit) -> Array | None:
         _fit_stock(task, summary)
     elif isinstance(model, LinearRegression):
         _fit_unpenalised(task, summary, rows.source.n_rows)
-    elif model.solver == "auto":
+    elif model.solver in ("auto", "cholesky", "svd"):
         _fit_ridge(task, summary)
     else:
         _fit_stock(task, summary)

@@ -47,6 +47,9 @@ def _as_stock(
     model: Any, equations: NormalEquations, target: int, penalty: float
 ) -> tuple[Array, float]:
     right, squares = equations.Xty[:, target], equations.units**2 + penalty
+    # The stock fit of wide X solves the dual problem, whose rule overlooks no feature.
+    is_dual = isinstance(model, Ridge) and len(right) > equations.fit.source.n_rows
+    enough = min(SOME_LACK, MARGIN * model.tol) if is_dual else SOME_LACK
     coef, lack, last = np.zeros_like(right), 0.0, None
     sizes = norm(right), equations.yty[target], equations.fit.source.n_rows
     for count, step in enumerate(conjugate_gradients(equations, penalty, right), 1):
@@ -55,10 +58,12 @@ def _as_stock(
         coef = step.x
         if last is not None:
             lack = float(norm(step.residual / squares) / norm(coef))
-            if lack <= SOME_LACK or count >= last:
+            if lack <= enough or count >= last:
                 break
         elif count >= 10 * len(right):
             raise np.linalg.LinAlgError("the stock fit has its own words for this")
+    if is_dual and lack > max(enough, iterative.RESIDUAL):
+        raise np.linalg.LinAlgError("the stock fit may get further")
     return coef, lack
 
 
