@@ -109,6 +109,7 @@ def test_many_distinct_labels(dtype):
         pl.Series([{"a": 1, "b": 2}, {"a": 1, "b": None}, {"a": 1, "b": 2}]),
         pa.table({"a": [1, 1, 1], "b": ["u", None, "v"]}),
         [("a", 1), ("a", float("nan")), ("b", 2)],
+        np.ma.array([(1, 2)] * 3, "i8,i8", mask=[(0, 0), (0, 1), (0, 0)]),
     ],
 )
 def test_a_missing_label_is_refused(groups):
@@ -161,6 +162,8 @@ def test_times_keep_their_zone(convert, zone, step):
         pl.from_pandas,
         lambda frame: pl.from_pandas(frame).to_struct(),
         pa.table,
+        lambda frame: pd.MultiIndex.from_frame(frame, names=[*range(frame.shape[1])][::-1]),
+        lambda frame: frame.to_records(index=False),
         lambda frame: list(frame.itertuples(index=False, name=None)),
     ],
 )
@@ -191,3 +194,29 @@ def test_equal_indexes_of_different_dtypes_match():
     assert_allclose(fit.coef, [[2]])
     with pytest.raises(ValueError, match="index of y differs"):
         lstsq(x, x.set_axis(nullable[::-1]))
+
+
+LONG = [2**60 + 1, 2**60, 2**60 + 1]
+MONTHS = pd.Series(pd.PeriodIndex(["2020-02", "2020-01", "2020-02"], freq="M"))
+
+
+@pytest.mark.parametrize(
+    ("groups", "first"),
+    [
+        (pl.Series([2**63 + 1, 5, 2**63 + 1], dtype=pl.Int128), 5),
+        (pa.DictionaryArray.from_arrays([0, 1, 0], [*LONG[:2], None]), 2**60),
+        (
+            pa.chunked_array([pa.DictionaryArray.from_arrays([0], [x, None]) for x in LONG]),
+            2**60,
+        ),
+        (pl.Series([2, 1, 2]).cast(pl.Time), dt.time()),
+        (pa.array([2, 1, 2], pa.time64("ns")), dt.time()),
+        (pa.array(MONTHS), MONTHS[1]),
+        (pa.RunEndEncodedArray.from_arrays([1, 2, 3], LONG), 2**60),
+        (pd.Series(pd.arrays.ArrowExtensionArray(pa.array([*"bab"], pa.string_view()))), "a"),
+        (pd.DataFrame({"a": np.float16([2, 1, 2]), "b": 0}), (1, 0)),
+    ],
+)
+def test_labels_that_a_conversion_would_spoil(groups, first):
+    (label, rows), (_, others) = totals(groups)
+    assert (label, rows, others) == (first, 2, 1 + 4)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -26,17 +27,21 @@ class Key(NamedTuple):
 def read_keys(value: Any, threads: Threads) -> tuple[list[Key], Callable[[Array], Any] | None]:
     """The key columns; and, if a label is a tuple of them, what makes the tuple's items."""
     kind, as_objects = type(value), _as_objects
-    if is_from(kind, "pandas", "MultiIndex"):
-        columns = [value.get_level_values(k) for k in range(value.nlevels)]
-        return list(map(_read_pandas, columns)), sys.modules["pandas"].Index
+    if is_from(kind, "pandas", "MultiIndex"):  # pandas would take a position for a name
+        unnamed = value.set_names([None] * value.nlevels)
+        columns = list(map(unnamed.get_level_values, range(value.nlevels)))
+        return [key for column in columns for key in _read_pandas(column)], _as_pandas_objects
     if is_from(kind, "pandas", "DataFrame") or hasattr(kind, "factorize"):
         columns = [x for _, x in value.items()] if value.ndim == 2 else [value]
-        keys, as_objects = list(map(_read_pandas, columns)), sys.modules["pandas"].Index
+        keys = [key for column in columns for key in _read_pandas(column)]
+        as_objects = _as_pandas_objects
     elif is_from(kind, "polars", "DataFrame", "Series"):
         columns = value.get_columns() if len(value.shape) == 2 else [value]
         keys = [key for column in columns for key in _read_polars(column)]
     elif is_from(kind, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
         keys = [key for x in getattr(value, "columns", [value]) for key in _read_arrow(x)]
+    elif isinstance(value, np.ndarray) and value.dtype.names and value.dtype.hasobject:
+        keys = [_read_array(value[field], threads) for field in value.dtype.names]
     else:
         keys = [_read_array(value, threads)]
     if not keys:
@@ -76,19 +81,19 @@ def _declared(codes: Array, levels: Array, is_ordered: bool) -> Key:
     return Key(codes, levels, np.arange(len(levels)) if is_ordered else None, True)
 
 
-def _read_pandas(column: Any) -> Key:
+def _read_pandas(column: Any) -> list[Key]:
     pandas, dtype = sys.modules["pandas"], column.dtype
     if isinstance(dtype, np.dtype):
-        return number_array(np.asarray(column))
+        return [number_array(np.asarray(column))]
     array = getattr(column, "array", column)
     if isinstance(dtype, pandas.CategoricalDtype):
         refuse_missing("groups", array.codes < 0)
-        return _declared(array.codes, np.asarray(dtype.categories), dtype.ordered)
-    if isinstance(dtype, pandas.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        return _read_arrow(sys.modules["pyarrow"].array(array))[0]
+        return [_declared(array.codes, np.asarray(dtype.categories), dtype.ordered)]
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _read_arrow(sys.modules["pyarrow"].array(array))
     codes, distinct = array.factorize()
     refuse_missing("groups", codes < 0)
-    return Key(codes, np.asarray(distinct))
+    return [Key(codes, np.asarray(distinct))]
 
 
 def _read_polars(column: Any) -> list[Key]:
@@ -102,12 +107,17 @@ def _read_polars(column: Any) -> list[Key]:
         distinct = column.unique().cast(polars.String)
         codes = column.cast(polars.String).cast(polars.Enum(distinct)).to_physical()
         return [Key(codes.to_numpy(), distinct.to_numpy())]
-    values = np.array(column.to_list()) if "128" in str(dtype) else column.to_numpy()
-    key = number_array(_as_column(values))
+    if dtype == polars.Time:
+        key = number_array(column.to_physical().to_numpy())
+        times = polars.Series(key.levels).cast(dtype).to_numpy()
+        return [key._replace(levels=times, sort_by=key.levels)]
+    if "128" in str(dtype):
+        return [_read_list(column.to_list())]
+    key = number_array(_as_column(column.to_numpy()))
     if not getattr(dtype, "time_zone", None):
         return [key]
     times = polars.Series(key.levels).dt.replace_time_zone("UTC")
-    return [_in_zone(key, times.dt.convert_time_zone(dtype.time_zone).to_list)]
+    return [_in_zone(key, times.dt.convert_time_zone(dtype.time_zone).to_list())]
 
 
 def _read_arrow(column: Any) -> list[Key]:
@@ -116,42 +126,73 @@ def _read_arrow(column: Any) -> list[Key]:
         refuse_missing("groups", np.asarray(column.is_null()))
     if arrow.types.is_struct(kind):
         return [key for field in column.flatten() for key in _read_arrow(field)]
-    if kind in (arrow.string(), arrow.large_string()):
-        return _read_arrow(column.dictionary_encode())
-    if not arrow.types.is_dictionary(kind):
-        key = number_array(np.asarray(column))
-    else:
-        chunks = getattr(column, "chunks", [column])
-        whole = arrow.chunked_array(chunks, kind).combine_chunks()
-        levels, is_ordered, kind = whole.dictionary, kind.ordered, kind.value_type
-        key = _declared(whole.indices.to_numpy(), np.asarray(levels), is_ordered)
-        if is_ordered and len(chunks) > 1:  # each chunk has a dictionary of its own
-            order = merge_orders([chunk.dictionary.to_pylist() for chunk in chunks])
-            places = {level: k for k, level in enumerate(order)}
-            key = key._replace(sort_by=np.array([places[x] for x in levels.to_pylist()]))
+    if arrow.types.is_dictionary(kind):
+        return [_read_dictionaries(getattr(column, "chunks", [column]), kind)]
+    if arrow.types.is_run_end_encoded(kind):
+        return _read_arrow(import_module("pyarrow.compute").run_end_decode(column))
+    if isinstance(kind, arrow.ExtensionType):  # such as pandas' periods
+        return _read_pandas(column.to_pandas())
+    if kind in (arrow.string(), arrow.large_string(), arrow.string_view()):
+        text = arrow.chunked_array(getattr(column, "chunks", [column]), kind)
+        coded = text.cast(arrow.large_string()).dictionary_encode().combine_chunks()
+        return [Key(np.asarray(coded.indices), np.asarray(coded.dictionary))]
+    if kind == arrow.time64("ns"):
+        key = number_array(np.asarray(column.cast(arrow.int64())))
+        times = arrow.array(key.levels // 1000).cast(arrow.time64("us"))
+        return [key._replace(levels=np.asarray(times), sort_by=key.levels)]
+    key = number_array(np.asarray(column))
     if not getattr(kind, "tz", None):
         return [key]
-    return [_in_zone(key, arrow.array(key.levels).cast(kind).to_pylist)]
+    times = arrow.array(key.levels.astype("M8[us]")).cast(arrow.timestamp("us", kind.tz))
+    return [_in_zone(key, times.to_pylist())]
 
 
-def _in_zone(key: Key, zoned: Callable[[], list[Any]]) -> Key:
+def _read_dictionaries(chunks: list[Any], kind: Any) -> Key:
+    """Each chunk has a dictionary of its own, which may hold nulls."""
+    arrow = sys.modules["pyarrow"]
+    entries = arrow.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)
+    starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)])
+    own = (
+        np.asarray(x.indices).astype(np.intp) + k for x, k in zip(chunks, starts, strict=False)
+    )
+    places, is_valid = np.concatenate([starts[:0], *own]), np.asarray(entries.is_valid(), bool)
+    if not is_valid.all():
+        refuse_missing("groups", ~is_valid[places])
+    key, *others = _read_arrow(entries.drop_null())
+    if others:
+        raise TypeError("groups is a dictionary of structs; pass a table of their fields")
+    codes = np.full(len(entries), -1)
+    codes[is_valid] = key.codes
+    key = key._replace(codes=codes[places], may_be_unused=True)
+    if not kind.ordered:
+        return key
+    orders = [list(key.levels[x[x >= 0]]) for x in np.split(codes, starts[1:-1])]
+    ranks = {level: k for k, level in enumerate(merge_orders(orders))}
+    return key._replace(sort_by=np.array([ranks.get(x, -1) for x in key.levels]))
+
+
+def _in_zone(key: Key, times: list[Any]) -> Key:
     """Times are sorted in UTC, since Python counts the two of a repeated hour as equal."""
-    instants, times = key.levels, zoned()
+    instants = key.levels
     if (instants != instants.astype("M8[us]"))[~np.isnat(instants)].any():
         import pandas  # Python's own times have no nanoseconds
 
         zone = next(filter(None, times)).tzinfo
         times = list(pandas.DatetimeIndex(instants, tz="UTC").tz_convert(zone))
-    sort_by = instants if key.sort_by is None else key.sort_by
-    return key._replace(levels=np.fromiter(times, object, len(times)), sort_by=sort_by)
+    return key._replace(levels=np.fromiter(times, object, len(times)), sort_by=instants)
+
+
+def _read_list(labels: list[Any] | tuple[Any, ...]) -> Key:
+    """As objects, since NumPy would turn a NaN among text into "nan"."""
+    has_keys = bool(labels) and isinstance(labels[0], tuple)
+    objects = np.fromiter(labels, object) if has_keys else np.array(labels, object)
+    key = number_array(_as_column(objects))
+    return key._replace(levels=_as_numpy_would(key.levels))
 
 
 def _read_array(value: Any, threads: Threads) -> Key:
-    if isinstance(value, list | tuple):  # NumPy would turn a NaN among text into "nan"
-        has_keys = bool(value) and isinstance(value[0], tuple)
-        objects = np.fromiter(value, object) if has_keys else np.array(value, object)
-        key = number_array(_as_column(objects))
-        return key._replace(levels=_as_numpy_would(key.levels))
+    if isinstance(value, list | tuple):
+        return _read_list(value)
     if hasattr(type(value), "device") and not isinstance(value, np.ndarray | np.generic):
         from rowscale._operands.devices import to_numpy
 
@@ -166,8 +207,9 @@ def _as_column(value: Any) -> Array:
             f"groups must have one label a row, but has shape {labels.shape}; pass a column's "
             "values, not its name, and for several keys a frame of them"
         )
-    if np.ma.isMA(labels) and labels.dtype.names is None:
-        refuse_missing("groups", np.ma.getmaskarray(labels))
+    if np.ma.isMA(labels):
+        mask = np.ma.getmaskarray(labels)
+        refuse_missing("groups", mask != np.zeros((), mask.dtype))  # in any field
     return np.asarray(labels).reshape(len(labels))
 
 
@@ -181,3 +223,8 @@ def _as_numpy_would(labels: Array) -> Array:
 def _as_objects(labels: Array) -> list[Any]:
     """NumPy would turn times in nanoseconds into bare integers."""
     return list(labels) if labels.dtype in ("M8[ns]", "m8[ns]") else labels.tolist()
+
+
+def _as_pandas_objects(labels: Array) -> list[Any]:
+    is_time = labels.dtype.kind in "mM"
+    return list(sys.modules["pandas"].Index(labels)) if is_time else labels.tolist()
