@@ -67,6 +67,13 @@ def test_a_missing_value_is_absent_or_named(X):
     assert_refused("y has .* in row 2, column 0", lstsq, [2, 4, 0, 8], X)
 
 
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_a_frames_nan_is_named_by_its_column(library):
+    X = library.DataFrame({"size": [1.0, 2.0, 3.0], "price": [1.0, np.nan, 2.0]})
+    with pytest.raises(ValueError, match=r"X has nan in row 1, column 1 \('price'\)"):
+        lstsq(X, [1, 2, 3])
+
+
 def test_pandas_labels_text_and_sparse_dummies():
     df = pd.DataFrame({"x": values(30), "kind": list("abc") * 10})
     y = pd.Series(values(30, seed=2))

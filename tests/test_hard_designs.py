@@ -115,8 +115,9 @@ def test_a_total_beside_rounded_shares(call, seed):
 
 
 @EVERY_CALL
-def test_long_integers_keep_their_last_digits(call):
-    x = 1_700_000_000_000_000_000 + 100 * np.arange(4)
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_long_integers_keep_their_last_digits(call, dtype):
+    x = (1_700_000_000_000_000_000 + 100 * np.arange(4)).astype(dtype)
     fit = call(x[:, None], np.arange(4), np.ones(4), fit_intercept=True)
     assert_allclose(fit.coef, [0.01], 1e-13)
     fit = call(np.arange(4)[:, None], x, np.ones(4), fit_intercept=True)
@@ -129,7 +130,9 @@ def test_long_integers_keep_their_last_digits(call):
 def test_long_integers_beside_a_missing_one(dtype):
     x = [1_700_000_000_000_000_000 + 100 * k for k in range(4)]
     if dtype == "beside sparse":
-        X = pd.DataFrame({"x": [*x, 0], "dummy": pd.arrays.SparseArray([0, 0, 0, 0, 1])})
+        X = pd.DataFrame(
+            {"x": [*x, 0], "dummy": pd.arrays.SparseArray([0, 0, 0, 0, 0.5], fill_value=0)}
+        )
     else:
         X = pl.Series([*x, None]) if dtype == "polars" else pd.Series([*x, None], dtype=dtype)
     assert_allclose(
@@ -156,3 +159,16 @@ def test_two_very_heavy_rows(call, heavy):
     is_by_qr = call is CALLS["Array API"]
     allowed = allowed_error(X, y, w, True, (1, 3)) if is_by_qr else 1e-10
     assert_allclose(fit.coef, [169 / 68, -19 / 34], allowed)
+
+
+@EVERY_CALL
+@pytest.mark.parametrize("kind", ["float32 shares", "a float32 total", "Celsius and Kelvin"])
+def test_several_targets_beside_columns_that_rounding_keeps_apart(call, kind):
+    columns, dtype, rank = _with_rank()[kind]
+    X, w = np.column_stack(columns).astype(dtype), np.ones(300)
+    y = np.cos(np.arange(300)[:, None] * [1, 2, 3])
+    fit = call(X, y, w, fit_intercept=True)
+    assert fit.rank == rank
+    for k in range(3):
+        alone = lstsq(X, y[:, k], fit_intercept=True)
+        assert_allclose([*fit.coef[:, k], fit.rss[k]], [*alone.coef, alone.rss], 1e-5)

@@ -119,6 +119,8 @@ class SingleFit(Batch):
             rows, values = source.stored(column)
             for k in (~np.isfinite(values) & is_present[rows]).nonzero()[0][:1]:
                 name, place = ("X", column) if column < p else ("y", column - p)
+                if (names := source.names[column >= p]) is not None:
+                    place = f"{place} ({list(names)[place]!r})"
                 refuse_value(name, values[k], source.first_position + rows[k], place)
         raise ValueError("X or y has values whose differences overflow; change their units")
 

@@ -157,7 +157,10 @@ class DeviceProblem(Problem):
         xp, value = self.xp, operand.value
         if not (isinstance(operand, DeviceArray) and operand.xp is xp):
             pieces = [np.empty((self.n_rows, 0)), *operand.dense_columns(None)]
-            if self.dtype == xp.float64 and {x.dtype.str for x in pieces[1:]} == {"<i8"}:
+            if self.dtype == xp.float64 and {x.dtype.str for x in pieces[1:]} in (
+                {"<i8"},
+                {"<u8"},
+            ):
                 return xp.asarray(np.hstack(pieces[1:]), device=self.device)
             return self.design.place(HostVector(np.hstack(pieces), operand.threads))
         check_real(operand.name, value.dtype, not xp.isdtype(value.dtype, "complex floating"))
@@ -176,7 +179,7 @@ class DeviceProblem(Problem):
             rows = xp.concat(floats, axis=1)
             if origins:
                 rows = rows - origins[0]
-            if origins and self.dtype == xp.float64 and any(x.dtype == xp.int64 for x in given):
+            if origins and self.dtype == xp.float64 and any(map(self._is_long, given)):
                 rows = rows + xp.concat(list(map(self._remainders, given, floats)), axis=1)
             for origin in origins[1:]:
                 rows = rows - origin
@@ -191,10 +194,15 @@ class DeviceProblem(Problem):
     def _remainders(self, given: Any, floats: Any) -> Any:
         """What long integers lost as floats. The bits above their last 11 are a float."""
         xp = self.xp
-        if given.dtype != xp.int64:
+        if not self._is_long(given):
             return xp.zeros_like(floats)
         low = given & 0x7FF
-        return (xp.astype(given - low, self.dtype) - floats) + xp.astype(low, self.dtype)
+        return (xp.astype(given ^ low, self.dtype) - floats) + xp.astype(low, self.dtype)
+
+    def _is_long(self, array: Any) -> bool:
+        return (
+            self.xp.isdtype(array.dtype, "integral") and self.xp.iinfo(array.dtype).bits == 64
+        )
 
     @cached_property
     def _shares(self) -> Any:

@@ -1,7 +1,7 @@
 """X and y in host memory, checked once and never changed. A source holds no weights."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Source(NamedTuple):
     roundoffs: Array  # of each feature's dtype
     n_threads: int
     first_position: int  # of a chunk's rows in the whole, for messages
+    names: tuple[Any, Any] = None, None  # of the columns of X and of y, for messages
 
     @property
     def width(self) -> int:
@@ -65,7 +66,12 @@ def read_source(design: Operand, response: Operand | None, weights: HostVector) 
     X, p = design.to_columns(weights), (*design.shape, 1)[1]
     y = [] if response is None else response.dense_columns(weights)
     if isinstance(X, Compressed):
-        matrix, pieces, roundoffs = X, y, np.full(p, roundoff_of(X.data.dtype))
+        is_frame = design.columns is not None  # whose columns knew their own dtypes
+        matrix, pieces, roundoffs = (
+            X,
+            y,
+            np.full(p, 0 if is_frame else roundoff_of(X.data.dtype)),
+        )
     else:
         matrix, pieces, roundoffs, start = None, [*X, *y], np.empty(p), 0
         for piece in X:
@@ -79,4 +85,5 @@ def read_source(design: Operand, response: Operand | None, weights: HostVector) 
         np.maximum(roundoffs, design.roundoffs()),
         weights.threads.most,
         weights.first_position,
+        (design.columns, response and response.columns),
     )

@@ -60,8 +60,9 @@ cdef inline bint is_by_row(const Grid* grid) noexcept nogil:
 
 
 cdef inline bint rounds_near(const Grid* grid, double origin) noexcept nogil:
-    """Whether the grid holds integers that, near `origin`, lose digits as doubles."""
-    return grid.kind != b"f" and grid.itemsize == 8 and not -2.0**52 < origin < 2.0**52
+    """Whether the grid may hold integers that, near `origin`, lose digits as doubles."""
+    cdef bint is_long = grid.itemsize > 8 or (grid.itemsize == 8 and grid.kind != b"f")
+    return is_long and not -2.0**52 < origin < 2.0**52
 
 
 cdef inline bint holds(

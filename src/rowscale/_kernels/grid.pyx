@@ -302,9 +302,15 @@ cdef const double* as_doubles(
 
 
 cdef double remainder_at(const Grid* grid, Py_ssize_t line, Py_ssize_t k) noexcept nogil:
-    """What a 64-bit integer loses when it is rounded to a double."""
+    """What a 64-bit integer, or a long double, loses when it is rounded to a double."""
     cdef uint64_t bits, low
+    cdef longdouble value
+    cdef Grid window = grid[0]
     expect(holds(grid, line + 1, k + 1))
+    if grid.itemsize > 8:
+        advance(&window, line, k)
+        load(&window, 1, 1, &value)
+        return <double>(value - <double>value) if -1e300 < value < 1e300 else 0
     memcpy(&bits, grid.data + line * grid.line_stride + k * grid.stride, 8)
     if grid.swapped:
         swap_sized(<char*>&bits, 1, 8)

@@ -15,7 +15,14 @@ from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
 from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
 from rowscale._threads import Threads
-from rowscale._validation import Array, as_numbers, is_foreign, refuse_missing, roundoff_of
+from rowscale._validation import (
+    FLOAT64_ROUNDOFF,
+    Array,
+    as_numbers,
+    is_foreign,
+    refuse_missing,
+    roundoff_of,
+)
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
@@ -163,11 +170,13 @@ class PandasFrame(Frame):
     def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
         if not self._sparse:
             return self.dense_columns(weights)
-        from scipy.sparse import coo_array, hstack
+        from scipy.sparse import coo_array, hstack, issparse
 
         def as_sparse(values: Any) -> Any:
-            is_whole = np.can_cast(values.dtype, np.int64)
-            return coo_array(values.astype(np.int64 if is_whole else np.float64))
+            if values.dtype.kind in "iu" and values.size:
+                is_long = max(int(values.max()), -int(values.min())) > 2**53
+                return coo_array(values.astype(np.longdouble if is_long else np.float64))
+            return coo_array(values if issparse(values) else values.astype(np.float64))
 
         # One column at a time is dense, whatever its fill value.
         pieces = self._with_sparse(lambda x: as_sparse(np.asarray(x)[:, None]), weights)
@@ -180,6 +189,8 @@ class PandasFrame(Frame):
             plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
             if isinstance(plain, np.dtype) and (plain.kind == "f" or is_foreign(plain)):
                 roundoffs[positions] = roundoff_of(plain)
+            elif plain.kind not in "iub":  # objects and decimals, which are read as doubles
+                roundoffs[positions] = FLOAT64_ROUNDOFF
         return roundoffs
 
     def _with_sparse(
