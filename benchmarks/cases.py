@@ -9,6 +9,7 @@ from .inputs import dense, design, one_hot, sparse, word_counts
 
 SCALING_TASKS = ("rescale_data", "scale_rows", "scale_columns", "center_and_rescale")
 NORMALIZING_TASKS = ("L2 rows", "L2 columns", "counts", "TF-IDF")
+SUMMARY_TASKS = ("batches", "cluster draws")
 
 
 @dataclass(frozen=True)
@@ -236,6 +237,13 @@ GROUPS = {
             ]
         ),
     ],
+    "Summaries": [
+        *_fits("batches", shapes=FIT_SHAPES[:3]),
+        *_fits("cluster draws", shapes=[(100_000, 20), (400_000, 6)], n_fits=400),
+        *_fits(
+            "cluster draws", "dummies", {"flaw": "dummies"}, [(100_000, 20)], design, n_fits=400
+        ),
+    ],
     "scikit-learn": [
         *(case for task in ("LinearRegression", "Ridge") for case in _fits(task)),
         *(
@@ -309,6 +317,7 @@ PUBLISHED = {
         *("lstsq dense 40k x 300", "lstsq ill-conditioned 40k x 300", "Ridge dense 500k x 30"),
         *("Lasso dense 40k x 300", "Ridge CSR of 50k columns, 500k x 30"),
         *("lstsq wide 1k x 4k", "Ridge one-hot 200k x 10", "Ridge word counts 3k x 100"),
+        *("batches dense 500k x 30", "400 cluster draws, dense 100k x 20"),
         *("gram dense 100 x 20", "lstsq dense 100 x 20"),
     ],
 }

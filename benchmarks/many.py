@@ -51,7 +51,7 @@ def numpy(case, X, y, vector):
         for start, stop in pairwise(bounds):
             own, weighted = rows[start:stop], rows[start:stop].T * weights[start:stop]
             if len(own) < X.shape[1]:
-                coef.append(_lstsq(own, targets[start:stop], weights[start:stop]))
+                coef.append(by_svd(own, targets[start:stop], weights[start:stop]))
             else:
                 coef.append(np.linalg.solve(weighted @ own, weighted @ targets[start:stop]))
         return np.array(coef), None
@@ -93,9 +93,9 @@ def expected(case, X, y, vector):
     if issparse(X):
         grams = [(X.T @ X.multiply(w[:, None])).toarray() for w in columns]
         return [np.linalg.solve(G, (w * y) @ X) for G, w in zip(grams, columns, strict=True)]
-    return [_lstsq(X[w > 0], y[w > 0], w[w > 0]) for w in columns]
+    return [by_svd(X[w > 0], y[w > 0], w[w > 0]) for w in columns]
 
 
-def _lstsq(X, y, weights):
+def by_svd(X, y, weights):
     roots = np.sqrt(weights, dtype=float)
     return np.linalg.lstsq(X * roots[:, None], y * roots)[0]

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from . import containers, contenders, fits, limit, many, normalizing
-from .cases import NORMALIZING_TASKS
+from . import containers, contenders, fits, limit, many, normalizing, summaries
+from .cases import NORMALIZING_TASKS, SUMMARY_TASKS
 from .inputs import duplicate
 
 OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
@@ -32,6 +32,12 @@ def contenders_for(case):
     if case.task in NORMALIZING_TASKS:
         rivals = {REFERENCE: normalizing.reference, "scanpy": normalizing.normalize_total}
         return {OURS: normalizing.ours, **rivals}
+    if case.task in SUMMARY_TASKS:
+        return {
+            OURS: summaries.ours,
+            REFERENCE: summaries.weight_columns,
+            "NumPy": summaries.numpy,
+        }
     if case.n_fits:
         return {OURS: many.ours, "NumPy": many.numpy, "tabmat": many.sandwiches}
     if case.is_fit:
@@ -48,7 +54,9 @@ class Problem:
         self.case = case
         self.X = X = case.matrix()
         n = X.shape[case.axis]
-        if case.n_fits:
+        if case.task in SUMMARY_TASKS:
+            self.vector = summaries.draw(case, rng)
+        elif case.n_fits:
             self.vector = many.draw(case, rng)
         elif case.weights == "bootstrap":
             self.vector = rng.poisson(1, n).astype(float)
@@ -93,6 +101,8 @@ class Problem:
         """For X, its product with a random vector, which any format can give."""
         if self.case.task in NORMALIZING_TASKS:
             return normalizing.expected(self.case, self.X) @ self._probe, None
+        if self.case.task in SUMMARY_TASKS:
+            return summaries.expected(self.case, self.X, self.y, self.vector), None
         if self.case.n_fits:
             return many.expected(self.case, self.X, self.y, self.vector), None
         case, X, y, w = self.case, self.X, self.y, self.vector.astype(float)
@@ -128,7 +138,11 @@ class Problem:
                 np.result_type(self.X.dtype, 1.0) if self.case.task != "counts" else np.float32
             ).eps
         )
-        is_solved = self.case.is_fit and self.case.task != "gram" and not self.case.n_fits
+        is_solved = (
+            self.case.is_fit
+            and self.case.task not in ("gram", "batches")
+            and not self.case.n_fits
+        )
         tolerance = 1e-3 if is_solved else max(1e-9, rounding)
         slacks = self._stock_errors if is_solved and issparse(self.X) else (0, 0)
         for actual, expected, slack in zip((X, y), self._expected, slacks, strict=True):

@@ -31,5 +31,7 @@ def check(dense: Singles, counts: NDArray[np.int64], sparse: Sparse, df: pd.Data
     assert_type(center_and_rescale(dense, sparse, 2).y, Floats)
     assert_type(rowscale.__version__, str)
     assert_type(rowscale.lstsq(sparse, dense), rowscale.Fit)
+    summary: rowscale.Summary = rowscale.summarize(df, dense)
+    assert_type((summary + summary)[0].lstsq(), rowscale.Fit)
     rowscale.sklearn.patch()
     rowscale.scale_row(dense, 2)  # type: ignore[attr-defined]

@@ -521,8 +521,8 @@ def test_columns_of_weights(backend, on_device, batch_values, monkeypatch):
 
     assert_each_fit((move(X), move(y), move(W) if on_device else W), (X, y, W), fetch)
     W = W.astype(float)
-    W[7, 4] = -1
-    with pytest.raises(ValueError, match=r"-1\.0 in row 7, column 4"):
+    W[7, 4] = -1e4
+    with pytest.raises(ValueError, match=r"column 4 of sample_weight.*total must be positive"):
         lstsq(move(X), move(y), move(W) if on_device else W)
 
 

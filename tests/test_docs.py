@@ -29,6 +29,13 @@ def test_docstrings(module):
     assert not result.failed
 
 
+def test_the_docstrings_of_summary():
+    tests = doctest.DocTestFinder().find(rowscale.Summary, module=False)
+    results = [doctest.DocTestRunner().run(test) for test in tests]
+    assert sum(result.attempted for result in results)
+    assert not any(result.failed for result in results)
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "python")],

@@ -239,7 +239,8 @@ def test_refusals(convert):
     assert_refused("is -1 at position 2", lstsq, X, y, [1, 1, -1], groups=y)
     assert_refused("not in Dask", gram, da.ones(3), groups=y)
     W[1, 2] = -1
-    assert_refused("not negative, but is -1.0 in row 1, column 2", lstsq, X, y, W)
+    W[0, 2] = 0
+    assert_refused("column 2 of sample_weight.*total must be positive", lstsq, X, y, W)
     W[2, 3] = np.inf
     assert_refused("be finite, but is inf in row 2, column 3", gram, X, y, W)
     assert_refused("missing value in row 2, column 3", gram, X, y, np.ma.masked_invalid(W))
@@ -309,8 +310,8 @@ def test_dask_takes_columns_of_weights(kind, is_lazy):
     with nothing_computed():
         assert lstsq(lazy, y, given).coef.shape == (5, 4)
     assert_each_fit((lazy, y, given), (X, y, W), fetch=lambda result: dask.compute(result)[0])
-    W[70, 4] = -1
-    with pytest.raises(ValueError, match=r"-1\.0 in row 70, column 4"):
+    W[70, 4] = np.nan
+    with pytest.raises(ValueError, match="nan in row 70, column 4"):
         lstsq(lazy, y, da.from_array(W, 20) if is_lazy else W).coef.compute()
 
 

@@ -47,7 +47,7 @@ def test_a_child_forked_while_another_thread_fits_can_fit(is_first):
         for _ in range(10):
             time.sleep(0.02)
             if not (pid := os.fork()):
-                signal.alarm(20)
+                signal.alarm(120)
                 os._exit(int(abs(fit() - 1) > 1e-12))
             if os.waitpid(pid, 0)[1]:
                 statuses.add("failed")

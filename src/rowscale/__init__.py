@@ -3,7 +3,7 @@
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING
 
-from rowscale._fitting import CompressedData, Fit, Gram, compress_data, gram, lstsq
+from rowscale._fitting import CompressedData, Fit, Gram, compress_data, gram, lstsq, summarize
 from rowscale._normalizing import normalize, norms
 from rowscale._scaling import (
     CenteredData,
@@ -21,6 +21,7 @@ __all__ = [
     "CompressedData",
     "Fit",
     "Gram",
+    "Summary",
     "center_and_rescale",
     "compress_data",
     "gram",
@@ -30,11 +31,13 @@ __all__ = [
     "rescale_data",
     "scale_columns",
     "scale_rows",
+    "summarize",
 ]
 
-# These two load on first use, since they import SciPy's solvers and scikit-learn.
+# These load on first use, since they import SciPy's solvers and scikit-learn.
 if TYPE_CHECKING:
     from rowscale import sklearn as sklearn
+    from rowscale._fitting.summary import Summary
     from rowscale._operands.sparse_operator import CenteredOperator
 else:
 
@@ -42,6 +45,8 @@ else:
         with no_fork:
             if name == "CenteredOperator":
                 return import_module("rowscale._operands.sparse_operator").CenteredOperator
+            if name == "Summary":
+                return import_module("rowscale._fitting.summary").Summary
             if name == "sklearn":
                 return import_module("rowscale.sklearn")
         raise AttributeError(f"module 'rowscale' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Reading a call's arguments: their lengths and their labels must agree."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from rowscale._kernels.check_overlap import same_view
 from rowscale._kernels.grid import is_plain
 from rowscale._labels import Groups, read_labels
 from rowscale._operands import Dense, Operand, find_operand, read_operand
-from rowscale._threads import Threads
+from rowscale._threads import Threads, read_threads
+from rowscale._validation import Array, is_from
 from rowscale._weights import HostVector, Vector
 from rowscale._writes import Writes
 
@@ -67,10 +69,12 @@ def read_sample_weight(value: Any, operands: list[Operand]) -> Vector:
     return read_vector("sample_weight", 1.0 if value is None else value, operands, 0)
 
 
-def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | None]:
+def read_weights(
+    value: Any, operands: list[Operand], has_groups: bool = False, is_single: bool = False
+) -> tuple[Vector, int | None]:
     """The weights of a fit; or 2-D weights, and how many fits they make."""
     name, design = "sample_weight", operands[0]
-    if value is None or (is_plain(value) and value.ndim == 1):
+    if value is None or is_single or (is_plain(value) and value.ndim == 1):
         return read_sample_weight(value, operands), None
     source = find_operand(name, value, design.threads) or Dense(name, value, design.threads)
     if len(source.shape) < 2:
@@ -82,6 +86,11 @@ def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | Non
             + f"; pass {name}.T"
             * (source.shape[1:] == design.shape[:1])
         )
+    if has_groups:
+        raise ValueError(
+            "groups cannot be combined with 2-D sample_weight, since each makes many fits; "
+            "pass 1-D weights, a column at a time"
+        )
     for operand in operands if source.index is not None else ():
         _check_labels(name, source.index, operand, 0)
     return source.as_columns(operands), source.shape[1]
@@ -89,9 +98,9 @@ def read_weights(value: Any, operands: list[Operand]) -> tuple[Vector, int | Non
 
 def read_groups(value: Any, operands: list[Operand], sample_weight: Any) -> Groups:
     design = operands[0]
-    if design.computed_by != "kernels":
+    if design.computed_by == "library":
         raise TypeError(
-            "groups needs X in host memory, not in Dask, JAX or on a device, and tensors of a "
+            "groups needs X in host memory, not in JAX or on a device, and tensors of a "
             "NumPy dtype with no gradient; convert them, or pass weights for each group"
         )
     groups = read_labels(value, design.threads)
@@ -105,6 +114,30 @@ def read_groups(value: Any, operands: list[Operand], sample_weight: Any) -> Grou
         for operand in filter(None, [*operands, weights]):
             _check_labels("groups", index, operand, 0)
     return groups
+
+
+def read_alpha(alpha: Any) -> float:
+    penalty = alpha[()] if isinstance(alpha, np.ndarray) else alpha
+    if not isinstance(penalty, Real):
+        raise TypeError(f"alpha must be one real number, not {alpha!r}")
+    if not 0 <= float(penalty) < np.inf:
+        raise ValueError(f"alpha must be finite and not negative, but is {alpha}")
+    return float(penalty)
+
+
+def read_by_member(name: str, value: Any, labels: Any, axis: int) -> Array:
+    """Doubles, whose `axis` goes by position through things that may have these labels."""
+    if labels is not None and is_from(type(value), "pandas", "Series", "DataFrame"):
+        own, expected = list(value.axes[max(axis, -value.ndim)]), list(labels)
+        is_unlabelled = own == list(range(len(own))) and set(own) != set(expected)
+        if own != expected and not is_unlabelled:
+            raise ValueError(
+                f"the labels of {name} differ from the summary's, or their order does; reindex "
+                "it to match by label, or use to_numpy() to match by position"
+            )
+    threads = read_threads(1)
+    operand = find_operand(name, value, threads) or Dense(name, value, threads)
+    return np.asarray(operand.as_vector([]).to_host().values, np.float64)
 
 
 def read_targets(out: Any, y: Any) -> Any:

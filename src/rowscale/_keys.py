@@ -22,6 +22,7 @@ class Key(NamedTuple):
     levels: Array
     sort_by: Array | None = None  # in place of the levels themselves
     may_be_unused: bool = False
+    is_ordered: bool = False  # by declaration
 
 
 def read_keys(value: Any, threads: Threads) -> tuple[list[Key], Callable[[Array], Any] | None]:
@@ -78,7 +79,7 @@ def merge_orders(orders: list[list[Any]]) -> list[Any]:
 
 
 def _declared(codes: Array, levels: Array, is_ordered: bool) -> Key:
-    return Key(codes, levels, np.arange(len(levels)) if is_ordered else None, True)
+    return Key(codes, levels, np.arange(len(levels)) if is_ordered else None, True, is_ordered)
 
 
 def _read_pandas(column: Any) -> list[Key]:
@@ -168,7 +169,9 @@ def _read_dictionaries(chunks: list[Any], kind: Any) -> Key:
         return key
     orders = [list(key.levels[x[x >= 0]]) for x in np.split(codes, starts[1:-1])]
     ranks = {level: k for k, level in enumerate(merge_orders(orders))}
-    return key._replace(sort_by=np.array([ranks.get(x, -1) for x in key.levels]))
+    return key._replace(
+        sort_by=np.array([ranks.get(x, -1) for x in key.levels]), is_ordered=True
+    )
 
 
 def _in_zone(key: Key, times: list[Any]) -> Key:
@@ -187,7 +190,7 @@ def _read_list(labels: list[Any] | tuple[Any, ...]) -> Key:
     has_keys = bool(labels) and isinstance(labels[0], tuple)
     objects = np.fromiter(labels, object) if has_keys else np.array(labels, object)
     key = number_array(_as_column(objects))
-    return key._replace(levels=_as_numpy_would(key.levels))
+    return key._replace(levels=as_numpy_would(key.levels))
 
 
 def _read_array(value: Any, threads: Threads) -> Key:
@@ -213,7 +216,7 @@ def _as_column(value: Any) -> Array:
     return np.asarray(labels).reshape(len(labels))
 
 
-def _as_numpy_would(labels: Array) -> Array:
+def as_numpy_would(labels: Array) -> Array:
     """Python objects in a dtype of their own, if that changes none of them."""
     values = labels.tolist()
     typed = np.array(values) if all(map(np.isscalar, values)) else labels

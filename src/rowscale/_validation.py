@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
+import numpy.ma  # NumPy would load it within a call, where a fork could catch it half done
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -20,6 +21,14 @@ _FLOAT64 = np.dtype(np.float64)
 def is_from(kind: type, library: str, *names: str) -> bool:
     """Whether it is one of these classes. A library that is not imported has made no value."""
     return any(issubclass(kind, getattr(sys.modules.get(library), x, ())) for x in names)
+
+
+def is_dask_frame(value: Any) -> bool:
+    return is_from(type(value), "dask.dataframe", "DataFrame", "Series", "Index")
+
+
+def is_dask(value: Any) -> bool:
+    return is_from(type(value), "dask.array", "Array") or is_dask_frame(value)
 
 
 def is_foreign(dtype: np.dtype[Any]) -> bool:

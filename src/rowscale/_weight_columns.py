@@ -1,15 +1,27 @@
 """Columns of weights in host memory, one for each fit. They are read a few at a time."""
 
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
 import numpy as np
 
 from rowscale._caching import cached_property
 from rowscale._threads import Threads
 from rowscale._validation import Array
-from rowscale._weights import HostVector, Vector, refuse_infinite_weight, refuse_weight
+from rowscale._weights import HostVector, Vector, refuse_infinite_weight
+
+BLOCK_VALUES = 1 << 18  # of a temporary
+
+
+class NegativeWeightError(Exception):
+    """A column has one, so its positive and its negative rows must be summed apart."""
 
 
 class HostColumns(HostVector):
     """2-D `pieces` side by side."""
+
+    omits_negative = False  # as if such weights were 0
 
     def __init__(self, pieces: list[Array], n_rows: int, threads: Threads) -> None:
         self.pieces, self.n_rows, self.threads = pieces, n_rows, threads
@@ -46,17 +58,58 @@ class HostColumns(HostVector):
             is_run = own[-1] - own[0] < len(own)  # a slice is not copied twice
             which = slice(own[0], own[-1] + 1) if is_run else own
             rows[bounds[k] : bounds[k + 1]] = self.pieces[k][:, which].T
-        least = -np.finfo(float).max if is_signed else 0
-        if rows.size and not least <= rows.min() <= rows.max() < np.inf:
-            k, row = np.argwhere(~((rows >= least) & (rows < np.inf)))[0]
-            refuse = refuse_infinite_weight if is_signed else refuse_weight
-            refuse((self.first_position + row, numbers[k]), rows[k, row])
-        return rows
+        if rows.size and not -np.inf < (least := rows.min()) <= rows.max() < np.inf:
+            k, row = np.argwhere(~np.isfinite(rows))[0]
+            refuse_infinite_weight((self.first_position + row, numbers[k]), rows[k, row])
+        if is_signed or not rows.size or least >= 0:
+            return rows
+        if not self.omits_negative:
+            raise NegativeWeightError
+        return np.maximum(rows, 0, out=rows)
 
     def check(self, is_signed: bool) -> None:
-        count = max(1, (1 << 19) // max(1, self.n_rows))
+        count = max(1, 2 * BLOCK_VALUES // max(1, self.n_rows))
         for start in range(0, self.n_columns, count):
             self.checked(np.arange(start, min(start + count, self.n_columns)), is_signed)
+
+    def positive_part(self) -> "HostColumns":
+        columns = copy(self)
+        columns.omits_negative = True
+        return columns
+
+    def negative_part(self) -> tuple[Array, Array, Array]:
+        """The column, the row and the size of each negative weight, a column after another."""
+        found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        for first_row, first_column, block in self._blocks():
+            rows, columns = np.divmod(np.flatnonzero(block < 0), block.shape[1])
+            found.append(
+                (first_column + columns, first_row + rows, -1.0 * block[rows, columns])
+            )
+        columns, rows, sizes = map(np.concatenate, zip(*found, strict=True))
+        for k in np.isinf(sizes).nonzero()[0][:1]:
+            refuse_infinite_weight((self.first_position + rows[k], columns[k]), -sizes[k])
+        order = columns.argsort(kind="stable")
+        return columns[order], rows[order], sizes[order].astype(np.float64)
+
+    def count_present(self) -> Any:
+        counts = np.zeros(self.n_columns, np.intp)
+        for _, start, block in self._blocks():
+            counts[start : start + block.shape[1]] += (block != 0).sum(axis=0, dtype=np.int32)
+        return counts
+
+    def of_rows(self, span: slice) -> "HostColumns":
+        columns = HostColumns(
+            [x[span] for x in self.pieces], span.stop - span.start, self.threads
+        )
+        columns.first_position = self.first_position + span.start
+        return columns
+
+    def _blocks(self) -> Iterator[tuple[int, int, Array]]:
+        """Each with its first row and column."""
+        for start, piece in zip(self.starts.tolist(), self.pieces, strict=False):
+            height = max(256, BLOCK_VALUES // max(1, piece.shape[1]))
+            for row in range(0, self.n_rows if piece.size else 0, height):
+                yield row, start, piece[row : row + height]
 
     def some(self, start: int, stop: int) -> Vector:
         return HostColumns(self.between(start, stop), self.n_rows, self.threads)

@@ -105,6 +105,17 @@ class HostVector(Vector):
         for position in (~np.isfinite(distinct)).nonzero()[0][:1].tolist():
             refuse_infinite_weight(self.first_position + position, distinct[position])
 
+    def count_present(self) -> Any:
+        """How many weights are not zero."""
+        if not self.values.strides[0]:
+            return len(self.values) * int(self.values[:1].any())
+        return np.count_nonzero(self.values != 0)
+
+    def of_rows(self, span: slice) -> "HostVector":
+        vector = HostVector(self.values[span], self.threads)
+        vector.first_position = self.first_position + span.start
+        return vector
+
     @cached_property
     def survey(self) -> Survey:
         """The scale and the sum of weights, which are checked on the way."""

@@ -1,25 +1,55 @@
 """Weighted fits in one pass: each block is rescaled and reduced while it is in the cache."""
 
-from math import inf
-from numbers import Real
+from math import isnan
 from typing import Any
 
 import numpy as np
 
 from rowscale._arguments import (
     deferred,
+    read_alpha,
     read_groups,
     read_rows,
-    read_sample_weight,
     read_weights,
 )
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
-from rowscale._operands import Operand
 from rowscale._threads import no_fork, read_threads
-from rowscale._weights import Vector
+from rowscale._validation import is_dask, is_dask_frame
 
-__all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq"]
+__all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq", "summarize"]
+
+
+def summarize(
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    groups: Any = None,
+    n_threads: int | None = None,
+) -> Any:
+    """Read the rows once, and keep all that a least squares fit needs of them.
+
+    Parameters
+    ----------
+    X, y, sample_weight, groups, n_threads
+        As in `lstsq`, but y is optional, and X may be empty or have no weight.
+
+    Returns
+    -------
+    Summary
+        It adds to others, and fits and scores models at a cost that does not depend on the
+        number of rows. With groups or 2-D weights it is a stack. For Dask data it is a
+        `dask.delayed` one.
+
+    Examples
+    --------
+    >>> import rowscale
+    >>> batches = [([1, 2], [2, 4]), ([], []), ([3], [6])]
+    >>> sum(rowscale.summarize(X, y) for X, y in batches).lstsq().coef.round(9)
+    array([2.])
+    """
+    return _read_problem(X, y, sample_weight, groups, n_threads).summary()
 
 
 def gram(
@@ -40,7 +70,8 @@ def gram(
     y : like X, of shape (n_samples,) or (n_samples, n_targets), optional
     sample_weight : array-like of shape (n_samples,) or (n_samples, n_fits), scalar or None
         Finite. A row of weight zero is absent, whatever it holds. Weights may be negative,
-        unless `center` is set. Each column of 2-D weights, even a single one, is a fit.
+        unless `center` is set. Each column of 2-D weights, even a single one, is a fit; with
+        `center`, only its total must be positive.
     center : bool, default=False
         Take the products about the weighted means.
     groups : array-like of shape (n_samples,), optional
@@ -63,9 +94,8 @@ def gram(
     array([[ 5.,  8.],
            [ 8., 20.]])
     """
-    operands = read_rows(X, y, read_threads(n_threads), sample_weight)
-    problem = _read_problem(operands, sample_weight, groups)
-    return problem.shaped(problem.gram(bool(center)), "Xty", "yty", "y_offset")
+    problem = _read_problem(X, y, sample_weight, groups, n_threads)
+    return problem.shaped(problem.gram(bool(center)))
 
 
 def compress_data(
@@ -80,6 +110,10 @@ def compress_data(
 
     For every ``coef`` and each target, ``sum((c.y - c.X @ coef)**2)`` is the weighted sum
     of squared residuals of the input, or with `center` of the centred input.
+
+    A solver that divides the loss by its number of rows, as scikit-learn's `Lasso` and
+    `ElasticNet` do, needs ``alpha * c.weight_sum / len(c.X)`` in place of the ``alpha`` that
+    it would get with all the rows.
 
     Parameters
     ----------
@@ -101,9 +135,8 @@ def compress_data(
     >>> scipy.optimize.nnls(c.X, c.y)[0].round(4)
     array([0.8333, 0.    ])
     """
-    operands = read_rows(X, _required(y), read_threads(n_threads), sample_weight)
-    problem = _problem_for(operands, read_sample_weight(sample_weight, operands))
-    return problem.shaped(problem.compress(bool(center)), "y", "y_offset")
+    problem = _read_problem(X, _required(y), sample_weight, None, n_threads, is_single=True)
+    return problem.shaped(problem.compress(bool(center)))
 
 
 def lstsq(
@@ -121,9 +154,9 @@ def lstsq(
     Parameters
     ----------
     X, y, sample_weight, groups, n_threads
-        As in `gram`. The weights must not be negative, and the data must be finite in every
-        row that has weight. A single fit needs some weight; one of many without any gets
-        NaN coefficients and the rank 0.
+        As in `gram`. The data must be finite in every row that has weight. A single fit needs
+        some weight, and none negative. One of many without any gets NaN coefficients and the
+        rank 0. A column of 2-D weights may have negative ones, if its loss still has a minimum.
     fit_intercept : bool, default=False
         Fit an intercept, which is not penalised. A constant column then gets 0.
     alpha : float, default=0.0
@@ -153,15 +186,9 @@ def lstsq(
     >>> print(fit.groups, fit.coef[:, 0])
     ['a' 'b'] [2. 3.]
     """
-    penalty = alpha[()] if isinstance(alpha, np.ndarray) else alpha
-    if not isinstance(penalty, Real):
-        raise TypeError(f"alpha must be one real number, not {alpha!r}")
-    if not 0 <= float(penalty) < inf:
-        raise ValueError(f"alpha must be finite and not negative, but is {alpha}")
-    operands = read_rows(X, _required(y), read_threads(n_threads), sample_weight)
-    problem = _read_problem(operands, sample_weight, groups)
-    fit = problem.lstsq(bool(fit_intercept), float(penalty))
-    return problem.shaped(fit, "coef", "intercept", "rss")
+    penalty = read_alpha(alpha)
+    problem = _read_problem(X, _required(y), sample_weight, groups, n_threads)
+    return problem.shaped(problem.lstsq(bool(fit_intercept), penalty))
 
 
 def _required(y: Any) -> Any:
@@ -170,37 +197,42 @@ def _required(y: Any) -> Any:
     return y
 
 
-def _read_problem(operands: list[Operand], sample_weight: Any, groups: Any) -> Problem:
-    weights, n_fits = read_weights(sample_weight, operands)
-    if groups is None:
-        return _problem_for(operands, weights, n_fits)
-    if n_fits is not None:
-        raise ValueError(
-            "groups cannot be combined with 2-D sample_weight, since each makes many fits; "
-            "pass 1-D weights, a column at a time"
-        )
-    with no_fork:
-        from rowscale._fitting.host import HostProblem
-
-    return HostProblem(operands, weights, None, read_groups(groups, operands, sample_weight))
-
-
-def _problem_for(
-    operands: list[Operand], weights: Vector, n_fits: int | None = None
+def _read_problem(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    n_threads: int | None,
+    is_single: bool = False,
 ) -> Problem:
     """The problem, computed where X is. The modules load on first use, with SciPy."""
+    threads = read_threads(n_threads)
+    if _has_unknown_length(X, y, sample_weight, groups):
+        with no_fork:
+            from rowscale._fitting.partitions import PartitionedProblem
+        return PartitionedProblem(X, y, sample_weight, groups, threads, is_single)
+    operands = read_rows(X, y, threads, sample_weight)
+    weights, n_fits = read_weights(sample_weight, operands, groups is not None, is_single)
     operands = deferred(operands, weights)
     if operands[0].computed_by == "dask":
         with no_fork:
-            from rowscale._fitting.lazy import LazyProblem
-
-        return LazyProblem(operands, weights, n_fits)
+            from rowscale._fitting.lazy import ArrayProblem
+        return ArrayProblem(operands, weights, n_fits, groups)
+    labels = None if groups is None else read_groups(groups, operands, sample_weight)
     if operands[0].computed_by == "library":
         with no_fork:
             from rowscale._fitting.device import DeviceBatches, DeviceProblem
-
         return (DeviceProblem if n_fits is None else DeviceBatches)(operands, weights, n_fits)
     with no_fork:
-        from rowscale._fitting.host import HostProblem
+        from rowscale._fitting.host import ChunkedProblem, HostProblem
+    kind = ChunkedProblem if labels is None and operands[0].runs() else HostProblem
+    return kind(operands, weights, n_fits, labels)
 
-    return HostProblem(operands, weights, n_fits)
+
+def _has_unknown_length(X: Any, *others: Any) -> bool:
+    """Whether X is in Dask, and some argument is a frame or has unknown chunk sizes."""
+    if type(X) is np.ndarray or not is_dask(X):
+        return False
+    return any(
+        is_dask_frame(x) or (is_dask(x) and x.ndim and isnan(x.shape[0])) for x in (X, *others)
+    )

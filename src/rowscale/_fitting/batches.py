@@ -182,7 +182,9 @@ class WeightColumns(Batch):
         shares = [
             self.columns.between(k, min(k + step, stop)) for k in range(start, stop, step)
         ]
-        *fields, underflowed, depth = column_sums(source, shares, basis, self.is_signed)
+        *fields, underflowed, depth = column_sums(
+            source, shares, basis, self.is_signed, self.columns.omits_negative
+        )
         constants = (np.full(stop - start, x) for x in (underflowed, depth, 1.0))
         placement = np.broadcast_to(basis.placement, (stop - start, 3, source.width))
         sums = Sums._make([*fields, *constants, placement])

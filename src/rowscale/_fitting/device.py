@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from math import prod, sqrt
-from typing import Any, cast
+from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
 from rowscale._caching import cached_property
+from rowscale._fitting.factors import Factors, SummaryStack, empty_factors, joined_stacks
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
+from rowscale._fitting.signed import Signed, net_moments, solve_signed
 from rowscale._fitting.solve import solve
-from rowscale._fitting.summary import Factors, SummaryStack
+from rowscale._fitting.summary import Summary, summary_of
 from rowscale._operands import Operand, devices
 from rowscale._operands.array_api import DeviceArray
 from rowscale._validation import FLOAT64_ROUNDOFF, Array, check_real, refuse_value
@@ -30,34 +33,76 @@ QR_HEIGHT = 256  # rows of one factorisation, whose rounding grows with them
 class DeviceBatches(Problem):
     """Columns of weights, a batch of them at a time."""
 
+    design: DeviceArray
+
     def __init__(self, operands: list[Operand], weights: Vector, n_fits: int | None) -> None:
         super().__init__(operands, weights, n_fits)
         self.operands = operands
 
+    def summary(self) -> Summary:
+        stacks = self._signed_stacks()
+        counts = self._joined(lambda batch: [batch.count_present()])[0]
+        return summary_of(self, stacks, devices.to_numpy(counts))
+
     def gram(self, center: bool) -> Gram:
-        return Gram(*self._joined(lambda batch: batch.gram(center), not center))
+        if center and self._has_negative():
+            with np.errstate(all="ignore"):
+                moments = self._signed_stacks().map(lambda stack: stack.moments(center))
+                return Gram(*self._on_device(net_moments(moments).gram()))
+        self._columns().check(is_signed=True)
+        return Gram(*self._joined(lambda batch: batch.gram(center)))
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
-        return Fit(*self._joined(lambda batch: batch.lstsq(fit_intercept, alpha), False))
+        if self._has_negative():
+            with np.errstate(all="ignore"):
+                fit = solve_signed(self._signed_stacks(), fit_intercept, alpha, 1)
+            return Fit(*self._on_device(fit))
+        return Fit(*self._joined(lambda batch: batch.lstsq(fit_intercept, alpha)))
 
-    def _joined(self, compute: Callable[[Problem], Any], is_signed: bool) -> list[Any]:
-        design, weights, (n_fits,) = cast(DeviceArray, self.design), self.weights, self.lead
-        if isinstance(weights, HostVector):
-            weights = HostColumns.of(weights)
-        weights.check(is_signed)
-        height = self.n_rows // len(design.parts(weights))
+    def _columns(self) -> Vector:
+        weights = self.weights
+        return HostColumns.of(weights) if isinstance(weights, HostVector) else weights
+
+    def _has_negative(self) -> bool:
+        weights = self._columns()
+        weights.check(is_signed=True)
+        xp = compat.array_namespace(weights.values)
+        return devices.is_false(xp.all(weights.values >= 0))
+
+    def _signed_stacks(self) -> Signed[SummaryStack]:
+        if not self._has_negative():
+            return Signed(joined_stacks(*(x.stack() for x in self._batches(self.weights))))
+        values, threads = self._columns().values, self.weights.threads
+        kind = HostVector if isinstance(self.weights, HostVector) else type(self.weights)
+        xp = compat.array_namespace(values)
+        parts = (kind(xp.where(x > 0, x, xp.zeros_like(x)), threads) for x in (values, -values))
+        return Signed(*(joined_stacks(*(x.stack() for x in self._batches(w))) for w in parts))
+
+    def _on_device(self, result: Gram | Fit) -> Iterator[Any]:
+        design, xp = self.design, self.design.xp
+        for x in result:
+            dtype = None if x is None else xp.int32 if x.dtype.kind == "i" else design.widest
+            yield (
+                x
+                if x is None
+                else xp.asarray(x, dtype=dtype, device=devices.device_of(design.value))
+            )
+
+    def _batches(self, weights: Vector) -> Iterator["DeviceProblem"]:
+        weights = HostColumns.of(weights) if isinstance(weights, HostVector) else weights
+        (n_fits,), height = self.lead, self.n_rows // len(self.design.parts(weights))
         count = max(
             1, BATCH_VALUES // max(self.n_rows, 1, height * (self.n_features + self.n_targets))
         )
-        results = []
         for start in range(0, max(1, n_fits), count):
             stop = min(start + count, n_fits)
-            results.append(
-                compute(DeviceProblem(self.operands, weights.some(start, stop), stop - start))
-            )
-        with devices.computing_on(design.value):
+            yield DeviceProblem(self.operands, weights.some(start, stop), stop - start)
+
+    def _joined(self, compute: Callable[["DeviceProblem"], Any]) -> list[Any]:
+        results = list(map(compute, self._batches(self.weights)))
+        with devices.computing_on(self.design.value):
             fields = zip(*results, strict=True)
-            return [None if x[0] is None else design.xp.concat(x) for x in fields]
+            return [None if x[0] is None else self.design.xp.concat(x) for x in fields]
 
 
 class DeviceProblem(Problem):
@@ -73,6 +118,45 @@ class DeviceProblem(Problem):
         self.arrays = [self._on_device(operand) for operand in operands]
         with self._computing():
             self.w = self._placed(weights)
+
+    def summary(self) -> Summary:
+        self.weights.check(is_signed=False)
+        stack = self.stack()
+        return summary_of(self, Signed(stack), devices.to_numpy(self.count_present()[None]))
+
+    def count_present(self) -> Any:
+        return self.xp.sum(self.xp.astype(self.w != 0, self.xp.int32), axis=-1)
+
+    def stack(self) -> SummaryStack:
+        """On the host."""
+        if self._has_derivative:
+            raise TypeError(
+                "summaries, and fits with negative weights, are made in NumPy, so they have no "
+                "derivative and cannot be traced; detach the data first"
+            )
+        k, p, t = prod(self.lead), self.n_features, self.n_targets
+        with self._computing():
+            if not self.xp.any(self.w != 0):
+                return SummaryStack(empty_factors(k, 0, p, t), np.zeros(p))
+            roots = (
+                self._root
+                if isinstance(self.weights, HostVector)
+                else devices.to_numpy(self._root)
+            )
+            small = (
+                self._factor(True, False),
+                self.xp.stack(self._means),
+                self.xp.sum(self.w, axis=-1),
+            )
+            rows, means, weight_sums = map(devices.to_numpy, small)
+            stack = self._stack_of(rows, means, roots)
+            rows, residuals = stack.reduced(center=True)
+        weight_sums = np.array(weight_sums, float).reshape(k)
+        return stack._replace(
+            factors=stack.factors._replace(
+                rows=rows, residuals=residuals, weight_sums=weight_sums
+            )
+        )
 
     def gram(self, center: bool) -> Gram:
         xp, p = self.xp, self.n_features
@@ -126,16 +210,9 @@ class DeviceProblem(Problem):
         roots: Any = None,
     ) -> Array:
         k, p, t = prod(self.lead), self.n_features, self.n_targets
-        roots = np.array(self._root if roots is None else roots, float).reshape(k)
-        rows = rows.astype(np.float64).reshape(k, *rows.shape[-2:])
-        is_spoilt = ~np.isfinite(rows).all(axis=(1, 2))  # a traced call has checked nothing
-        rows[is_spoilt] = 0
-        origins, offsets = means.astype(np.float64).reshape(2, k, p + t)
-        summary = SummaryStack(
-            Factors(rows, np.zeros((k, t)), origins, offsets, roots, roots**2),
-            np.full(p, self.design.roundoffs()),
-            max(FLOAT64_ROUNDOFF, 20 * float(np.finfo(means.dtype).eps)),
-        )
+        summary = self._stack_of(rows, means, self._root if roots is None else roots)
+        is_spoilt = ~np.isfinite(summary.factors.rows).all(axis=(1, 2))  # unchecked, if traced
+        summary.factors.rows[is_spoilt] = 0
         fit, result = solve(summary, fit_intercept, alpha), np.zeros((k, *shape[-2:]))
         result[:, :p, :t], result[:, -1] = fit.coef, fit.rank[:, None]
         result[:, p, :t], result[:, p + 1, :t] = fit.intercept, fit.rss
@@ -143,6 +220,17 @@ class DeviceProblem(Problem):
             result[:, :p, max(t, 1) :] = _pseudo_inverse(summary, fit_intercept, alpha)
         result[is_spoilt, :-1] = np.nan
         return result.reshape(shape)
+
+    def _stack_of(self, rows: Array, means: Array, roots: Any) -> SummaryStack:
+        k, p, t = prod(self.lead), self.n_features, self.n_targets
+        roots = np.array(roots, float).reshape(k)
+        rows = rows.astype(np.float64).reshape(k, *rows.shape[-2:])
+        origins, offsets = means.astype(np.float64).reshape(2, k, p + t)
+        return SummaryStack(
+            Factors(rows, np.zeros((k, t)), origins, offsets, roots, roots**2),
+            np.full(p, self.design.roundoffs()),
+            max(FLOAT64_ROUNDOFF, 20 * float(np.finfo(means.dtype).eps)),
+        )
 
     @cached_property
     def _has_derivative(self) -> bool:

@@ -1,5 +1,6 @@
-"""Problems in Dask arrays: one lazy pass summarises each chunk, and a tree merges those."""
+"""Problems in Dask: one lazy pass summarises each chunk, and a tree merges those."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from math import prod
@@ -9,19 +10,21 @@ import dask
 import dask.array as da
 import numpy as np
 
+from rowscale._arguments import read_groups
 from rowscale._fitting.host import HostProblem
+from rowscale._fitting.layout import Layout
 from rowscale._fitting.moments import Moments, merge_moments
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
-from rowscale._fitting.solve import solve
+from rowscale._fitting.signed import Signed, merge_signed, net_moments
 from rowscale._fitting.stacks import check_room
-from rowscale._fitting.summary import SummaryStack, merge_summaries
-from rowscale._operands import read_operand
+from rowscale._fitting.summary import Summary, restored
+from rowscale._operands import Operand, read_operand
 from rowscale._operands.dask import check_length, starts_of, weights_chunk
 from rowscale._threads import read_threads
-from rowscale._validation import Array, check_real
+from rowscale._validation import Array, check_real, is_dask
 from rowscale._weight_columns import HostColumns
-from rowscale._weights import HostVector, refuse_zero_sum
+from rowscale._weights import HostVector, Vector, refuse_zero_sum
 
 Shapes = list[tuple[int, ...] | None]  # of each field of a result; None for no value
 # Merging two summaries costs as much as summing this many dense rows a feature, or many more
@@ -31,29 +34,49 @@ LEAST_JOINED = 100  # features; below, a merge costs less than a task
 
 
 class LazyProblem(Problem):
+    has_groups: bool
+
+    @abstractmethod
+    def of_each_chunk(self, summarise: Callable[[HostProblem], Any], with_means: bool) -> Any:
+        """A lazy array with an object for each chunk of rows."""
+
+    def summary(self) -> Any:
+        return self._reduce(HostProblem.summary, sum, with_means=True)
+
     def gram(self, center: bool) -> Gram:
+        self._check_for_arrays(center)
         p, t = self.n_features, self.n_targets
-        moments = self._reduce(
-            partial(HostProblem.moments, center=center), merge_moments, center
-        )
+        merge = partial(merge_signed, merge_moments)
+        moments = self._reduce(partial(HostProblem.moments, center=center), merge, center)
         shapes: Shapes = [(p, p), (p, t), (t,), *self._offsets(center), ()]
         return Gram(*self._fields(partial(_gram, not self.lead), moments, shapes))
 
     def compress(self, center: bool) -> CompressedData:
-        height = min(self.n_rows, self.n_features) + 1  # whatever the rank turns out to be
+        self._check_for_arrays(True)
+        height = min(self.n_features, self.n_rows) + 1  # whatever the rank turns out to be
         shapes: Shapes = [(height, self.n_features), (height, self.n_targets)]
-        summary = self._reduce(HostProblem.summary, merge_summaries, True)
         finish = partial(_compress, center, height)
         return CompressedData(
-            *self._fields(finish, summary, [*shapes, *self._offsets(center), ()])
+            *self._fields(finish, self.summary(), [*shapes, *self._offsets(center), ()])
         )
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
+        self._check_for_arrays(True)
         p, t = self.n_features, self.n_targets
-        summary = self._reduce(HostProblem.summary, merge_summaries, True)
-        finish = partial(_lstsq, not self.lead, self.design.roundoffs(), fit_intercept, alpha)
-        coef, intercept, rank, rss = self._fields(finish, summary, [(p, t), (t,), (), (t,)])
+        finish = partial(Summary.lstsq, fit_intercept=fit_intercept, alpha=alpha)
+        coef, intercept, rank, rss = self._fields(
+            finish, self.summary(), [(p, t), (t,), (), (t,)]
+        )
         return Fit(coef, intercept, rank.astype(np.int64), rss)
+
+    def _check_for_arrays(self, needs_weight: bool) -> None:
+        if self.has_groups:
+            raise TypeError(
+                "groups needs X in host memory, not in Dask, since their number gives the "
+                "result its shape; use summarize(X, y, groups=groups).compute().lstsq()"
+            )
+        if needs_weight and isinstance(self.weights, HostVector) and not self.lead:
+            self.weights.for_means()
 
     def _offsets(self, center: bool) -> Shapes:
         return [(self.n_features,), (self.n_targets,)] if center else [None, None]
@@ -61,13 +84,49 @@ class LazyProblem(Problem):
     def _reduce(
         self, summarise: Callable[[HostProblem], Any], merge: Any, with_means: bool
     ) -> Any:
-        """A lazy array of one object, which stands for all the rows."""
-        design, weights, p = self.design, self.weights, self.n_features
+        """A delayed object, which stands for all the rows."""
+        p = self.n_features
         check_room(p, prod(self.lead) * p * p, *self.lead)
+        merged, parts = partial(_merge, merge), self.of_each_chunk(summarise, with_means)
+        options = {"keepdims": True, "split_every": 8, "meta": np.empty(0, object)}
+        whole = da.reduction(parts, merged, merged, dtype=object, **options)
+        return whole.to_delayed(optimize_graph=False)[0][0]
+
+    def _fields(self, finish: Callable[[Any], Any], summary: Any, shapes: Shapes) -> list[Any]:
+        whole = [shape if shape is None else self.lead + shape for shape in shapes]
+        result = dask.delayed(_finish, pure=True)(finish, whole, summary)
+        return [
+            None if shape is None else da.from_delayed(result[k], shape, np.float64)
+            for k, shape in enumerate(whole)
+        ]
+
+
+class ArrayProblem(LazyProblem):
+    """X is a Dask array of known chunk sizes, to which the other arguments are cut."""
+
+    def __init__(
+        self, operands: list[Operand], weights: Vector, n_fits: int | None, groups: Any
+    ) -> None:
+        super().__init__(operands, weights, n_fits)
+        self.has_groups, self.codes, self.labels = groups is not None, groups, None
+        if is_dask(groups) and groups.shape[:1] != (self.n_rows,):
+            raise ValueError(f"groups has shape {groups.shape}, but X has {self.n_rows} rows")
+        if self.has_groups and not is_dask(groups):  # the chunks get numbers in place of labels
+            codes, ranks, self.labels = read_groups(groups, operands, None)
+            self.codes = da.from_array(ranks[codes], self.design.value.chunks[:1])
+
+    def summary(self) -> Any:
+        layout, roundoff = Layout.of(self.design, self.response), self.design.roundoffs()
+        return dask.delayed(partial(restored, layout, self.labels, roundoff), pure=True)(
+            super().summary()
+        )
+
+    def of_each_chunk(self, summarise: Callable[[HostProblem], Any], with_means: bool) -> Any:
+        design, weights, p = self.design, self.weights, self.n_features
         if isinstance(weights, HostVector) and self.lead:  # checked at once
-            HostColumns.of(weights).check(is_signed=not with_means)
+            HostColumns.of(weights).check(is_signed=True)
         elif isinstance(weights, HostVector):
-            weights.for_means() if with_means else weights.check(is_signed=True)
+            weights.check(is_signed=not with_means)
         X, y = design.value, self._lazy_y()
         for name, array in ("X", X), ("y", y):
             check_real(
@@ -75,33 +134,30 @@ class LazyProblem(Problem):
             )
         X = _joined_rows(X, LEAST_HEIGHT * p) if p >= LEAST_JOINED else X
         rows = design.place(weights).rechunk((X.chunks[0], *self.lead))
-        y = None if y is None else y.rechunk({0: X.chunks[0]})
-        summaries = da.blockwise(
-            partial(_summarise, summarise, design.threads.requested),
-            *("i", X, "ij"[: X.ndim], y, None if y is None else "ik"[: y.ndim]),
-            *(rows, "il"[: rows.ndim], starts_of(rows), "i"),
-            adjust_chunks={"i": 1},
-            align_arrays=False,
-            meta=np.empty(0, object),
-        )
-        merged = partial(_merge, merge)
-        options = {"keepdims": True, "split_every": 8, "meta": np.empty(0, object)}
-        return da.reduction(summaries, merged, merged, dtype=object, **options)
-
-    def _fields(self, finish: Callable[[Any], Any], summary: Any, shapes: Shapes) -> list[Any]:
-        (box,) = summary.to_delayed(optimize_graph=False)
-        whole = [shape if shape is None else self.lead + shape for shape in shapes]
-        result = dask.delayed(_finish, pure=True)(finish, whole, box)
-        return [
-            None if shape is None else da.from_delayed(result[k], shape, np.float64)
-            for k, shape in enumerate(whole)
-        ]
+        y, codes = (x if x is None else x.rechunk({0: X.chunks[0]}) for x in (y, self.codes))
+        task = partial(_summarise_chunk, summarise, design.threads.requested)
+        return map_chunks(task, X, y, rows, codes, starts_of(rows))
 
     def _lazy_y(self) -> Any:
         if self.response is None or self.response.computed_by == "dask":
             return self.response and self.response.value
         pieces, rows = self.response.dense_columns(None), self.design.value.chunks[0]
         return da.from_array(np.hstack(pieces) if len(pieces) != 1 else pieces[0], (rows, -1))
+
+
+def map_chunks(task: Callable[..., Any], *arguments: Any) -> Any:
+    """The object that a task makes of each row of blocks. Other arguments go to every task."""
+    pairs = [
+        (x, ("i", f"columns {k}")[: x.ndim] if isinstance(x, da.Array) else None)
+        for k, x in enumerate(arguments)
+    ]
+    return da.blockwise(
+        partial(_on_joined, task),
+        *("i", *(x for pair in pairs for x in pair)),
+        adjust_chunks={"i": 1},
+        align_arrays=False,
+        meta=np.empty(0, object),
+    )
 
 
 def _joined_rows(X: Any, least: int) -> Any:
@@ -138,61 +194,50 @@ def _joined(chunks: Any, axis: int) -> Any:
     return (scipy.sparse.hstack if axis else scipy.sparse.vstack)(chunks, "csr")
 
 
+def _on_joined(task: Callable[..., Any], *chunks: Any) -> Array:
+    return boxed(task(*(_joined(x, 1) for x in chunks)))
+
+
 @np.errstate(all="ignore")
-def _summarise(summarise: Any, n_threads: int | None, *chunks: Any) -> Array:
-    X, y, weights, start = chunks
-    weights, threads = _joined(weights, 1), read_threads(n_threads)
+def _summarise_chunk(summarise: Any, n_threads: int | None, *chunks: Any) -> Any:
+    (X, y, weights, groups, start), threads = chunks, read_threads(n_threads)
     given = [("X", X)] if y is None else [("X", X), ("y", y)]
-    operands = [read_operand(name, _joined(x, 1), threads) for name, x in given]
+    operands = [read_operand(name, x, threads) for name, x in given]
     for operand in operands:
         check_length(operand, 0, weights)
     vector = weights_chunk(weights, start, threads)
-    return _boxed(summarise(HostProblem(operands, vector, *weights.shape[1:])))
+    n_fits = weights.shape[1] if weights.ndim == 2 else None
+    labels = None if groups is None else read_groups(groups, operands, None)
+    return summarise(HostProblem(operands, vector, n_fits, labels))
 
 
 @np.errstate(all="ignore")
 def _merge(merge: Any, boxes: Array, axis: object = None, keepdims: bool = True) -> Array:
-    return _boxed(merge(list(boxes))) if len(boxes) > 1 else boxes
+    return boxed(merge(list(boxes))) if len(boxes) > 1 else boxes
 
 
-def _boxed(summary: Any) -> Array:
+def boxed(summary: Any) -> Array:
     box = np.empty(1, object)
     box[0] = summary
     return box
 
 
 @np.errstate(all="ignore")
-def _finish(finish: Callable[[Any], Any], shapes: Shapes, box: Array) -> list[Array | None]:
+def _finish(finish: Callable[[Any], Any], shapes: Shapes, summary: Any) -> list[Array | None]:
     return [
         None if shape is None else np.asarray(x, np.float64).reshape(shape)
-        for x, shape in zip(finish(box[0]), shapes, strict=False)
+        for x, shape in zip(finish(summary), shapes, strict=False)
     ]
 
 
-def _check_some_weight(is_single: bool, roots: Array | None) -> None:
+def _gram(is_single: bool, moments: Signed[Moments]) -> Gram:
+    roots = moments.positive.roots
     if is_single and roots is not None and not roots[0]:
         refuse_zero_sum()
+    return net_moments(moments).gram()
 
 
-def _gram(is_single: bool, moments: Moments) -> Gram:
-    _check_some_weight(is_single, moments.roots)
-    return moments.gram()
-
-
-def _compress(center: bool, height: int, summary: SummaryStack) -> CompressedData:
-    _check_some_weight(True, summary.factors.roots)
-    data = summary.compress(center)
-    X, y = (np.pad(rows, [(0, height - len(rows)), (0, 0)]) for rows in data[:2])
+def _compress(center: bool, height: int, summary: Summary) -> CompressedData:
+    data = summary.compress(center=center)
+    X, y = (np.pad(x, [(0, height - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in data[:2])
     return data._replace(X=X, y=y)
-
-
-def _lstsq(
-    is_single: bool,
-    roundoff: Array | float,
-    fit_intercept: bool,
-    alpha: float,
-    summary: SummaryStack,
-) -> Fit:
-    _check_some_weight(is_single, summary.factors.roots)
-    roundoffs = np.maximum(summary.roundoffs, roundoff)
-    return solve(summary._replace(roundoffs=roundoffs), fit_intercept, alpha)

@@ -39,3 +39,18 @@ def merge_means(parts: Means) -> tuple[Means, Array, Array]:
     root = (roots[0] * np.sqrt(totals[-1]))[..., 0]
     shares = np.where(parts.roots > 0, parts.roots / root, 0)[..., None]
     return Means(origins[0], so_far[-1], root), shares, gaps
+
+
+def subtract_means(whole: Means, part: Means) -> tuple[Means, Array]:
+    """The means of the rest, and the gaps by which its products fall short of the difference.
+
+    This undoes a merge. The gaps are for the whole's weights summing to 1.
+    """
+    has_part = part.roots[:, None] > 0
+    share = np.where(has_part, (part.roots / whole.roots)[:, None] ** 2, 0)
+    distances = (part.origins - whole.origins) + (part.offsets - whole.offsets)
+    distances, odds = np.where(has_part, distances, 0), share / (1 - share)
+    roots = whole.roots * np.sqrt(1 - share[:, 0])
+    return Means(whole.origins, whole.offsets - odds * distances, roots), np.sqrt(
+        odds
+    ) * distances

@@ -22,10 +22,16 @@ class Moments(NamedTuple):
     offsets: Array | None = None
     roots: Array | None = None
 
-    def gram(self) -> Gram:
+    @property
+    def means(self) -> Means | None:
         if self.origins is None or self.offsets is None or self.roots is None:
+            return None
+        return Means(self.origins, self.offsets, self.roots)
+
+    def gram(self) -> Gram:
+        if self.means is None:
             return Gram(*self[:3], None, None, self.weight_sums)
-        means, p = Means(self.origins, self.offsets, self.roots).values(), self.XtX.shape[-1]
+        means, p = self.means.values(), self.XtX.shape[-1]
         return Gram(*self[:3], means[:, :p], means[:, p:], self.weight_sums)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rowscale._fitting.batches import Batch, Selections
+from rowscale._fitting.factors import Factors, SummaryStack
 from rowscale._fitting.stacks import check_room, take
-from rowscale._fitting.summary import Factors, SummaryStack
 from rowscale._fitting.sums import Basis, Elimination, Sums
 from rowscale._kernels.factor_passes import (
     VERDICTS,
@@ -27,7 +27,7 @@ MOST_MOVES = 4
 MOST_PASSES = 12
 
 
-def summarize(
+def settle(
     batch: Batch, basis: Basis | None = None, n_done: int = 0, least_alpha: float = 0
 ) -> Iterator[tuple[Array, SummaryStack]]:
     """The numbers of some fits and their summaries, as they are settled.
@@ -61,7 +61,7 @@ def summarize(
         elimination = Elimination(order, counts, elimination_coefficients(*arguments))
     del rows, factors
     for rest, next_basis in batch.again(fits, Basis(placement[fits], elimination)):
-        yield from summarize(rest, next_basis, n_done + 1 if next_basis else 0)
+        yield from settle(rest, next_basis, n_done + 1 if next_basis else 0)
 
 
 def _keep_rows(batch: Batch, selections: Selections) -> SummaryStack:

@@ -1,13 +1,11 @@
 """A call's X, y and weights. Each place where data may live has its own kind of problem."""
 
 from abc import ABC, abstractmethod
-from typing import TypeVar
+from typing import Any
 
-from rowscale._fitting.results import CompressedData, Fit, Gram
+from rowscale._fitting.results import CompressedData, Fit, Gram, Result, shaped_like_y
 from rowscale._operands import Operand
 from rowscale._weights import Vector
-
-Result = TypeVar("Result", Gram, CompressedData, Fit)
 
 
 class Problem(ABC):
@@ -24,6 +22,10 @@ class Problem(ABC):
         self.n_targets = 0 if self.response is None else (*self.response.shape, 1)[1]
 
     @abstractmethod
+    def summary(self) -> Any:
+        """A `Summary`, which may be lazy."""
+
+    @abstractmethod
     def gram(self, center: bool) -> Gram: ...
 
     def compress(self, center: bool) -> CompressedData:
@@ -32,13 +34,7 @@ class Problem(ABC):
     @abstractmethod
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit: ...
 
-    def shaped(self, result: Result, *names: str) -> Result:
-        """The result as the caller gets it, with the named fields in the shape of y."""
-        fields = result._asdict()
-        for name, field in fields.items():
-            if field is None or name == "groups":
-                continue
-            if name in names and (self.response is None or len(self.response.shape) == 1):
-                field = self.response and (field[0] if field.ndim == 1 else field[..., 0])
-            fields[name] = None if field is None else self.design.exported(field)
-        return type(result)(**fields)
+    def shaped(self, result: Result) -> Result:
+        """The result as the caller gets it."""
+        y_shape = self.response.shape[1:] if self.response else None
+        return shaped_like_y(result, y_shape, self.design.exported)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from rowscale._fitting.factors import SummaryStack
 from rowscale._fitting.results import Fit
-from rowscale._fitting.summary import SummaryStack
 from rowscale._kernels.factor_stacks import solve_stack
 from rowscale._validation import Array
 

@@ -14,7 +14,7 @@ def take(stack: Stack, which: Array | slice | int) -> Stack:
     return kind(*[x if x is None else x[which] for x in stack])
 
 
-def fill(stack: Stack, parts: Iterable[tuple[Array, Stack]]) -> Stack:
+def fill(stack: Stack, parts: Iterable[tuple[Array | slice, Stack]]) -> Stack:
     """Write each part at its fits' numbers. A part may have fewer rows than the stack."""
     for numbers, part in parts:
         for whole, values in zip(stack, part, strict=True):

@@ -1,100 +1,286 @@
-"""All that least squares needs of a fit's rows: their means, and a few rows in their place."""
+"""The public `Summary`: what least squares needs of some rows, as a value that adds."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import reduce
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from rowscale._fitting.means import Means, merge_means
-from rowscale._fitting.results import CompressedData
-from rowscale._kernels.factor_stacks import reduce_stack
-from rowscale._validation import FLOAT64_ROUNDOFF, Array
+from rowscale._arguments import read_alpha, read_by_member
+from rowscale._caching import cached_property
+from rowscale._fitting.combining import Picks
+from rowscale._fitting.contents import Contents, Partial, added
+from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.layout import Layout
+from rowscale._fitting.problem import Problem
+from rowscale._fitting.results import CompressedData, Fit, Gram, Result, shaped_like_y
+from rowscale._fitting.signed import Signed, net_losses, net_moments, solve_signed
+from rowscale._fitting.stacks import take
+from rowscale._fitting.stored import from_stored, to_stored
+from rowscale._labels import Labels
+from rowscale._threads import read_threads
+from rowscale._validation import Array, is_from
+from rowscale._weights import refuse_zero_sum
 
-# What a merge discards of a feature, as its own rounding. Kept, it would pile up to a signal.
-MERGE_TOLERANCE = 2.0**-50
 
+class Summary:
+    """All that a least squares fit needs of its rows. `summarize` makes one.
 
-class Factors(NamedTuple):
-    """For each fit, rows of `[X, y]` that have the products of its centred, weighted rows.
+    It is immutable, and does not grow with the rows. `a + b` and `sum(summaries)` are of all
+    their rows together. With groups or 2-D weights it is a *stack*, which has a length and
+    takes an integer, a slice or a mask as an index. A pickled one opens in later releases.
 
-    The products are those for weights that sum to 1. A fit has at most a row for each feature,
-    and mostly they are a triangle in some order of the features. What the targets' squares
-    hold beyond those rows is in `residuals`, so that many targets need no square of them.
+    Attributes
+    ----------
+    weight_sum, n_rows
+        The sum of the weights, and the number of rows that have weight; arrays for a stack.
+    columns : list or None
+        The names of the columns of X, if it was a frame.
+    groups : array or None
+        The label of each member.
+
+    Examples
+    --------
+    >>> import rowscale
+    >>> total = rowscale.summarize([0, 1], [0, 1]) + rowscale.summarize([10, 11], [30, 31])
+    >>> total
+    <Summary of 4 rows with 1 column and a 1-D y>
+    >>> print(f"{total.lstsq(fit_intercept=True).coef[0]:.4f}")
+    2.9802
     """
 
-    rows: Array
-    residuals: Array
-    origins: Array  # these three are the `Means`
-    offsets: Array
-    roots: Array
-    weight_sums: Array
+    __module__ = "rowscale"  # where a pickle looks for it
+    __array_ufunc__ = None  # or NumPy would add to each member of a stack
+
+    def __init__(self, contents: Contents) -> None:
+        if not isinstance(contents, Contents):
+            raise TypeError("a Summary is made by rowscale.summarize")
+        self._partials: tuple[Partial, ...] = (Partial(contents),)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        with np.errstate(all="ignore"):
+            return reduce(Contents.merged, (part.contents for part in self._partials))
 
     @property
-    def means(self) -> Means:
-        return Means(self.origins, self.offsets, self.roots)
-
-
-class SummaryStack(NamedTuple):
-    """The summaries of some fits to the same features. A single fit is a stack of one."""
-
-    factors: Factors
-    roundoffs: Array  # of each feature as it was given: of its norm, how much may be rounding
-    tolerance: float = FLOAT64_ROUNDOFF  # the same for our arithmetic, of the centred norm
+    def weight_sum(self) -> Any:
+        positive, negative = self._contents.signed
+        return self._own(
+            positive.factors.weight_sums - (negative.factors.weight_sums if negative else 0)
+        )
 
     @property
-    def n_features(self) -> int:
-        return len(self.roundoffs)
+    def n_rows(self) -> Any:
+        counts = self._contents.counts
+        return counts.copy() if self._contents.is_stack else int(counts[0])
 
-    def of_targets(self, is_kept: Array) -> "SummaryStack":
-        rows, residuals, origins, offsets, *totals = self.factors
-        columns = np.concatenate([np.ones(self.n_features, bool), is_kept])
-        kept = (
-            rows[..., columns],
-            residuals[:, is_kept],
-            origins[:, columns],
-            offsets[:, columns],
-        )
-        return self._replace(factors=Factors(*kept, *totals))
+    @property
+    def columns(self) -> list[Any] | None:
+        names = self._contents.layout.columns
+        return None if names is None else list(names)
 
-    def coarsened(self, cut: float, center: bool) -> "SummaryStack":
-        """With this much of each feature's norm, centred or not, counted as rounding."""
-        if center:
-            return self._replace(tolerance=max(cut, self.tolerance))
-        return self._replace(roundoffs=np.maximum(cut, self.roundoffs))
+    @property
+    def groups(self) -> Array | None:
+        labels = self._contents.labels
+        return labels and labels.values.copy()
 
-    def reduced(self, center: bool, as_given: bool = False) -> tuple[Array, Array]:
-        """The fewest rows, and the residual norms: see `reduce_stack`."""
-        summary = self if as_given else self._replace(tolerance=MERGE_TOLERANCE)
-        return reduce_stack(summary, center, as_given, 1)
+    @np.errstate(all="ignore")
+    def lstsq(self, *, fit_intercept: bool = False, alpha: float = 0.0) -> Fit:
+        """What `rowscale.lstsq` gives for the rows."""
+        penalty = read_alpha(alpha)
+        self._check(needs_y=True, needs_weight=True)
+        signed, n_threads = self._contents.signed, read_threads(None).most
+        fit = self._returned(solve_signed(signed, bool(fit_intercept), penalty, n_threads))
+        return fit if self._contents.is_stack else fit._replace(rank=int(fit.rank))
 
-    def compress(self, center: bool, as_given: bool = False) -> CompressedData:
-        """For a stack of one. The last row has the residual norms."""
-        factors, p = self.factors, self.n_features
-        rows, residuals = (
-            factors[:2] if center and not as_given else self.reduced(center, as_given)
-        )
-        rows = rows[0, rows[0].any(axis=1)]
-        X, y = np.vstack([rows[:, :p], np.zeros(p)]), np.vstack([rows[:, p:], residuals[0]])
-        X *= factors.roots[0]
-        y *= factors.roots[0]
-        offsets = np.split(factors.means.values()[0], [p]) if center else (None, None)
-        return CompressedData(X, y, offsets[0], offsets[1], factors.weight_sums[0])
+    @np.errstate(all="ignore")
+    def gram(self, *, center: bool = False) -> Gram:
+        """What `rowscale.gram` gives for the rows, up to rounding."""
+        self._check(needs_y=False, needs_weight=center)
+        moments = self._contents.signed.map(lambda stack: stack.moments(center))
+        return self._returned(net_moments(moments).gram())
+
+    @np.errstate(all="ignore")
+    def compress(self, *, center: bool = False) -> CompressedData:
+        """What `rowscale.compress_data` gives for the rows, in one height for all members."""
+        self._check(needs_y=True, needs_weight=True)
+        positive, negative = self._contents.signed
+        for k in negative.factors.roots.nonzero()[0][:1] if negative else ():
+            raise ValueError(
+                f"column {k} of sample_weight had negative weights, and no rows have a loss "
+                "that may be negative; use lstsq or gram"
+            )
+        return self._returned(positive.compress(center))
+
+    @np.errstate(all="ignore")
+    def rss(self, coef: Any, intercept: Any = 0.0) -> Any:
+        """The weighted sum of the squared residuals of any linear model on the rows.
+
+        `coef` and `intercept` have the shapes that `lstsq` gives. Their leading axes broadcast
+        with a stack's, so one model is scored on each member, or each on its own.
+        """
+        self._check(needs_y=True, needs_weight=False)
+        signed, _, layout, is_stack, _ = self._contents
+        y_shape = layout.y_shape or ()
+        coef = read_by_member("coef", coef, layout.columns, -1 - len(y_shape))
+        intercept = read_by_member("intercept", intercept, None, -1)
+        own = layout.n_features, *y_shape
+        try:
+            if coef.shape[-len(own) :] != own:
+                raise ValueError
+            lead = np.broadcast_shapes(
+                coef.shape[: -len(own)], (len(self),) if is_stack else ()
+            )
+            shape = np.broadcast_shapes(lead + y_shape, intercept.shape)
+        except ValueError:
+            stack = f", or ({len(self)}, ...) with a model for each member" if is_stack else ""
+            raise ValueError(
+                f"coef has shape {coef.shape} and intercept {intercept.shape}, but they must "
+                f"be like those of lstsq: {own} and {y_shape}{stack}"
+            ) from None
+        if not y_shape:
+            coef, intercept = coef[..., None], intercept[..., None]
+        return net_losses(signed, coef, intercept).reshape(shape)[()]
+
+    @np.errstate(all="ignore")
+    def combine(self, weights: Any) -> "Summary":
+        """Multiply each member's weights by a number that is not negative, and merge them.
+
+        `weights` of shape (k,), for a stack of k, give one summary. Those of shape (m, k),
+        dense or sparse, give a stack of m: folds, rolling windows, or a cluster bootstrap.
+
+        Examples
+        --------
+        >>> import rowscale
+        >>> days = rowscale.summarize([1, 1, 1], [2, 4, 8], groups=["Mon", "Tue", "Wed"])
+        >>> days.combine([[1, 1, 0], [0, 1, 1]]).lstsq().coef.round(9)
+        array([[3.],
+               [6.]])
+        """
+        picks, is_stack = _read_picks(weights, len(self), self.groups)
+        return Summary(self._contents.combined(picks)._replace(is_stack=is_stack))
+
+    @np.errstate(all="ignore")
+    def __add__(self, other: "Summary | int") -> "Summary":
+        if not isinstance(other, Summary):
+            return (
+                self if isinstance(other, int) and other == 0 else NotImplemented
+            )  # as in `sum`
+        for ours, theirs in product(self._partials, other._partials):
+            ours.contents.check_addable(theirs.contents)
+        total = Summary.__new__(Summary)
+        total._partials = added(self._partials + other._partials)
+        return total
+
+    __radd__ = __add__
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not self._contents.is_stack:
+            raise TypeError(
+                "this summary is of a single fit; only groups or 2-D weights make members"
+            )
+        return len(self._contents.counts)
+
+    def __iter__(self) -> Iterator["Summary"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Summary":
+        n_members = len(self)
+        if isinstance(index, slice):
+            return Summary(self._contents.of_members(np.arange(*index.indices(n_members))))
+        given = np.asarray(index)
+        if given.ndim > 1 or given.dtype.kind not in ("iub" if given.ndim else "iu"):
+            if given.shape != (0,):
+                raise TypeError(
+                    f"a summary's index is a position, a slice or a mask, not {index!r}; for a "
+                    "label, use s[s.groups == label]"
+                )
+            given = given.astype(np.intp)
+        if given.ndim:
+            return Summary(self._contents.of_members(np.arange(n_members)[given]))
+        member = self._contents.of_members(np.array([range(n_members)[given]]))
+        return Summary(member._replace(is_stack=False, labels=None))
+
+    def __repr__(self) -> str:
+        _, counts, layout, is_stack, labels = self._contents
+        if labels:
+            what = f"{len(counts):,} groups, {counts.sum():,} rows in all,"
+        else:
+            what = f"{len(counts):,} fits" if is_stack else f"{counts[0]:,} rows"
+        return f"<Summary of {what} with {layout.widths()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_stored(self._contents)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._partials = (Partial(from_stored(state)),)
+
+    def _check(self, needs_y: bool, needs_weight: bool) -> None:
+        if needs_y and self._contents.layout.y_shape is None:
+            raise TypeError("this summary has no y; pass one to summarize, or use gram")
+        if needs_weight and not self._contents.is_stack and not self.n_rows:
+            refuse_zero_sum()
+
+    def _own(self, values: Array) -> Any:
+        return values if self._contents.is_stack else values[0]
+
+    def _returned(self, result: Result) -> Result:
+        if not self._contents.is_stack:
+            result = take(result, 0)
+        elif not isinstance(result, CompressedData):
+            result = result._replace(groups=self.groups)
+        return shaped_like_y(result, self._contents.layout.y_shape)
 
 
-def merge_summaries(parts: Sequence[SummaryStack]) -> SummaryStack:
-    """Each fit's summary over the rows of all the parts.
-
-    The parts' rows and the gaps between their means are factorised together, as in
-    TSQR (Demmel, Grigori, Hoemmen and Langou, SIAM J. Sci. Comput. 34, 2012).
-    """
-    rows, residuals, *own, weight_sums = zip(*(part.factors for part in parts), strict=True)
-    means, shares, gaps = merge_means(Means(*map(np.array, own)))
-    scaled = [x * share[..., None] for x, share in zip(rows, shares, strict=True)]
-    factors = Factors(
-        np.concatenate([*scaled, np.moveaxis(gaps, 0, 1)], axis=1),
-        np.hypot.reduce(shares * residuals, axis=0),
-        *means,
-        np.sum(weight_sums, axis=0),
+def summary_of(
+    problem: Problem, signed: Signed[SummaryStack], counts: Array, labels: Labels | None = None
+) -> Summary:
+    if not counts.any():  # it adds nothing, not even the rounding of its dtype
+        signed = Signed(SummaryStack(signed.positive.factors, np.zeros(problem.n_features)))
+    layout = Layout.of(problem.design, problem.response)
+    return Summary(
+        Contents(signed, counts.astype(np.int64), layout, bool(problem.lead), labels)
     )
-    summary = SummaryStack(factors, np.max([part.roundoffs for part in parts], axis=0))
-    return summary._replace(factors=Factors(*summary.reduced(center=True), *factors[2:]))
+
+
+def restored(layout: Layout, labels: Labels | None, roundoff: Any, summary: Summary) -> Summary:
+    """With what its chunks were not told: the names, the labels and the dtype's rounding."""
+    signed, counts, _, is_stack, own = summary._contents
+    signed = signed.map(lambda x: x._replace(roundoffs=np.maximum(x.roundoffs, roundoff)))
+    return Summary(Contents(signed, counts, layout, is_stack, labels or own))
+
+
+def _read_picks(weights: Any, n_members: int, groups: Array | None) -> tuple[Picks, bool]:
+    """And whether they make a stack."""
+    is_sparse = is_from(type(weights), "scipy.sparse", "sparray", "spmatrix")
+    matrix: Any = weights if is_sparse else read_by_member("weights", weights, groups, -1)
+    if matrix.ndim not in (1, 2) or matrix.shape[-1] != n_members:
+        raise ValueError(
+            f"weights has shape {matrix.shape}, but must be ({n_members},) with one for each "
+            f"member, or (m, {n_members}) for m merges"
+        )
+    rows = matrix.reshape((1, n_members)) if matrix.ndim == 1 else matrix
+    if is_sparse:
+        rows = rows.tocsr(copy=True)
+        rows.check_format()
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        picks = Picks(read_by_member("weights", rows.data, None, -1), rows.indices, rows.indptr)
+    else:
+        is_picked = rows != 0
+        bounds = np.concatenate([[0], is_picked.sum(axis=1).cumsum()])
+        picks = Picks(
+            rows[is_picked],
+            np.broadcast_to(np.arange(n_members), rows.shape)[is_picked],
+            bounds,
+        )
+    for k in (~((picks.multipliers > 0) & (picks.multipliers < np.inf))).nonzero()[0][:1]:
+        raise ValueError(
+            f"weights must be finite and not negative, but is {picks.multipliers[k]} for "
+            f"member {picks.members[k]}; to leave a member out, give it 0"
+        )
+    return picks, matrix.ndim == 2

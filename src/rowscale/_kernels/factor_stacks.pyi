@@ -2,7 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rowscale._fitting.summary import SummaryStack
+from rowscale._fitting.factors import SummaryStack
 
 _Array = NDArray[Any]
 

@@ -160,3 +160,24 @@ cdef void change_block(
         eliminate_with_avx2(basis, block, pitch, height, spare)
     else:
         eliminate(basis, block, pitch, height, <v2*>spare)
+
+
+def changed_rows(basis, double[:, ::1] rows, Py_ssize_t n_features):
+    """Change rows of the ones and of `[X, y]` less the origin in place, and return them."""
+    cdef Py_ssize_t width = rows.shape[1], height = 64, pitch = 72, start, n, i, j
+    cdef Bases bases = Bases(basis, 1, n_features, width - 1 - n_features)
+    cdef Basis own = bases.at(0)
+    cdef double[::1] room = np.zeros(width * pitch + spare_size(n_features) + 8)
+    cdef double* block = &room[0] + -(<size_t>&room[0] // 8) % 8  # at a cache line
+    if not own.coefficients:
+        return np.asarray(rows)
+    for start in range(0, rows.shape[0], 64):
+        n = min(rows.shape[0] - start, height)
+        for i in range(n):
+            for j in range(width):
+                block[j * pitch + i] = rows[start + i, j]
+        change_block(&own, block, pitch, height, block + width * pitch)
+        for i in range(n):
+            for j in range(width):
+                rows[start + i, j] = block[j * pitch + i]
+    return np.asarray(rows)

@@ -10,5 +10,9 @@ _Array = NDArray[Any]
 def count_pairs(source: Source) -> int: ...
 def fits_per_job(source: Source, n_fits: int) -> int: ...
 def column_sums(
-    source: Source, shares: list[list[_Array]], basis: Basis, is_signed: bool
+    source: Source,
+    shares: list[list[_Array]],
+    basis: Basis,
+    is_signed: bool,
+    omits_negative: bool,
 ) -> tuple[_Array, _Array, _Array, _Array, bool, int]: ...

@@ -59,6 +59,15 @@ cdef cloned spoil_negative(
             totals[j] = NAN
 
 
+cdef cloned omit_negative(
+    double* weights, Py_ssize_t pitch, Py_ssize_t n, Py_ssize_t n_fits
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for j in range(n_fits):
+        for i in range(n):
+            weights[j * pitch + i] = 0 if weights[j * pitch + i] < 0 else weights[j * pitch + i]
+
+
 cdef void spoil_present(
     const double* weights, Py_ssize_t pitch, Py_ssize_t n_fits, double* totals
 ) noexcept nogil:
@@ -85,11 +94,11 @@ cdef class DenseColumns(Reduction):
     cdef const double* zeros
     cdef const int* pairs
     cdef Py_ssize_t width, n_pairs, n_fits, room
-    cdef bint is_signed
+    cdef bint is_signed, omits_negative
 
-    def __init__(self, source, list columns, basis, pairs, bint is_signed):
+    def __init__(self, source, list columns, basis, pairs, bint is_signed, bint omits_negative):
         self.bind(source, basis, None)
-        self.columns = Pieces(columns, self.n_rows)
+        self.columns, self.omits_negative = Pieces(columns, self.n_rows), omits_negative
         self.is_signed, self.width = is_signed, self.n_lead + self.n_targets
         self.n_pairs, self.n_fits = len(pairs), self.columns.width
         self.zeros = <const double*>self.kept(np.zeros(self.n_fits), None)
@@ -128,7 +137,9 @@ cdef class DenseColumns(Reduction):
             if n < block.height:
                 for j in range(1, self.width + self.n_fits):
                     memset(rows + j * pitch + n, 0, (block.height - n) * sizeof(double))
-            if not self.is_signed:
+            if self.omits_negative:
+                omit_negative(weights, pitch, n, self.n_fits)
+            elif not self.is_signed:
                 spoil_negative(weights, pitch, n, self.n_fits, sums)
             mark_nonfinite(rows, pitch, n, self.width, block.strip)
             for i in range(n):
@@ -185,11 +196,11 @@ cdef class SparseColumns(SparseRows):
 
     cdef Pieces columns
     cdef Py_ssize_t n_fits, n_sums, period
-    cdef bint is_signed
+    cdef bint is_signed, omits_negative
 
-    def __init__(self, source, list columns, basis, pairs, bint is_signed):
+    def __init__(self, source, list columns, basis, pairs, bint is_signed, bint omits_negative):
         self.bind_rows(source, basis, None)
-        self.columns = Pieces(columns, self.n_rows)
+        self.columns, self.omits_negative = Pieces(columns, self.n_rows), omits_negative
         self.is_signed, self.n_fits = is_signed, self.columns.width
         if self.n_fits > MOST_FITS:
             raise ValueError("the weight columns do not fit a job")
@@ -221,7 +232,9 @@ cdef class SparseColumns(SparseRows):
                 start, n, self.basis.origin + self.n_lead - 1, targets, SPARSE_HEIGHT
             )
             self.columns.pack(start, n, zeros, columns, SPARSE_HEIGHT)
-            if not self.is_signed:
+            if self.omits_negative:
+                omit_negative(columns, SPARSE_HEIGHT, n, self.n_fits)
+            elif not self.is_signed:
                 spoil_negative(columns, SPARSE_HEIGHT, n, self.n_fits, sums)
             mark_nonfinite(targets, SPARSE_HEIGHT, n, self.n_targets, marks)
             for i in range(n):
@@ -265,7 +278,7 @@ cdef tuple unpacked(lines, pairs, n_lead, n_targets):
     return ones, products, targets[..., :n_lead].mT, targets[..., n_lead]
 
 
-def column_sums(source, list shares, basis, bint is_signed):
+def column_sums(source, list shares, basis, bint is_signed, bint omits_negative):
     """The first four fields of `Sums`; then whether any underflowed, and the depth.
 
     `shares` has the weight columns of each job, as a list of pieces.
@@ -274,7 +287,7 @@ def column_sums(source, list shares, basis, bint is_signed):
     kind = DenseColumns if source.matrix is None else SparseColumns
     pairs = pairs_of(1 + source.n_features, source.n_targets)
     counts = [sum([piece.shape[1] for piece in columns]) for columns in shares]
-    jobs = [kind(source, columns, basis, pairs, is_signed) for columns in shares]
+    jobs = [kind(source, x, basis, pairs, is_signed, omits_negative) for x in shares]
     run(jobs, source.n_threads)
     sums, start = np.empty((sum(counts), len(pairs))), 0
     for job, count in zip(jobs, counts):

@@ -10,7 +10,7 @@ import numpy as np
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
 from rowscale._threads import Threads, no_fork
-from rowscale._validation import is_from
+from rowscale._validation import is_dask_frame, is_from
 
 __all__ = ["Dense", "Operand", "find_operand", "read_operand"]
 
@@ -26,10 +26,8 @@ def read_operand(name: str, value: Any, threads: Threads) -> Operand:
     if operand is None:
         kind = type(value)
         raise TypeError(
-            f"{name} has the unsupported type {kind.__module__}.{kind.__name__}; pass a "
-            "NumPy, SciPy, Dask or Array API array, or an eager pandas or polars frame"
-            + ". For h5py or Zarr data, pass dask.array.from_array of it"
-            * hasattr(value, "chunks")
+            f"{name} has the unsupported type {kind.__module__}.{kind.__name__}; "
+            + _way_out(name, value)
         )
     if not 0 < len(operand.shape) < 3:
         raise ValueError(f"{name} must be 1-D or 2-D, but has {len(operand.shape)} dimensions")
@@ -55,6 +53,36 @@ def find_operand(name: str, value: Any, threads: Threads) -> Operand | None:
     return None
 
 
+def _way_out(name: str, value: Any) -> str:
+    kind = type(value)
+    library = kind.__module__.lstrip("_").partition(".")[0]
+    if library in ("polars", "duckdb", "pyarrow"):
+        methods = "collect_batches", "to_arrow_reader", "to_batches"
+        method = next((f".{x}()" for x in methods if hasattr(kind, x)), "")
+        return (
+            "fit a query's rows as they come, with "
+            "sum(rowscale.summarize(batch.select(features), batch[target])"
+            f" for batch in query{method})"
+        )
+    if library == "anndata":
+        return (
+            "pass adata.X, and for a matrix that is backed by a file, "
+            "anndata.experimental.read_elem_lazy(file['X'])"
+        )
+    if is_dask_frame(value):
+        return (
+            f"only the fits take a Dask frame, and only with X in Dask; pass {name}.compute() "
+            f"or {name}.to_dask_array(lengths=True)"
+        )
+    hint = "pass a NumPy, SciPy, Dask or Array API array, or a pandas, polars or Arrow frame"
+    if hasattr(value, "chunks"):
+        hint += (
+            ". For h5py or Zarr data, pass dask.array.from_array of it, or for AnnData's "
+            "anndata.experimental.read_elem_lazy"
+        )
+    return hint
+
+
 def _class_for(kind: type) -> Reader | None:
     if issubclass(kind, _DENSE):
         return Dense
@@ -70,6 +98,10 @@ def _class_for(kind: type) -> Reader | None:
         from rowscale._operands.polars import PolarsFrame
 
         return PolarsFrame
+    if is_from(kind, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        from rowscale._operands.arrow import ArrowFrame
+
+        return ArrowFrame
     if is_from(kind, "dask.array", "Array"):
         from rowscale._operands.dask import DaskArray
 

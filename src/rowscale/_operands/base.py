@@ -85,6 +85,13 @@ class Operand(ABC):
         """Whether reading the columns depends on which rows have weight."""
         return False
 
+    def runs(self) -> list[slice]:
+        """Runs of rows to read one at a time, if reading all at once would copy them."""
+        return []
+
+    def of_rows(self, span: slice) -> "Operand":
+        return type(self)(self.name, self.value[span], self.threads)
+
     def place(self, vector: Vector) -> Any:
         """The vector's values, where this operand computes."""
         return vector.packed()

@@ -12,7 +12,14 @@ from rowscale._norms import Norm, as_doubles, merged
 from rowscale._operands import Dense, Operand, find_operand, read_operand
 from rowscale._operands.dense import column_means
 from rowscale._threads import Threads, read_threads
-from rowscale._validation import Array, check_numeric, check_real, is_foreign, roundoff_of
+from rowscale._validation import (
+    Array,
+    check_numeric,
+    check_real,
+    is_foreign,
+    is_from,
+    roundoff_of,
+)
 from rowscale._weights import HostVector, UniformVector, Vector
 from rowscale._writes import Writes
 
@@ -41,6 +48,7 @@ class DaskArray(Operand):
                 f"{name} has unknown chunk sizes, so its rows cannot be matched with "
                 f"others; call {name}.compute_chunk_sizes() first"
             )
+        check_chunk_type(name, value)
         super().__init__(name, value, threads)
         self.axes = "ij"[: value.ndim]
 
@@ -172,6 +180,15 @@ class LazyVector(Vector):
 
     def defer(self, data: Array) -> Any:
         return da.from_array(data, chunks=(self.values.chunks[0], -1)[: data.ndim])
+
+
+def check_chunk_type(name: str, array: Any) -> None:
+    if is_from(type(da.utils.meta_from_array(array)), "sparse", "SparseArray"):
+        raise TypeError(
+            f"{name} has chunks of the package sparse, which are not supported; make them "
+            f"SciPy's, with {name}.map_blocks(lambda x: x.tocsr(), "
+            "meta=scipy.sparse.csr_array((0, 0)))"
+        )
 
 
 def starts_of(vector: Any) -> Any:

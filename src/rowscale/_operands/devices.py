@@ -83,6 +83,8 @@ def to_numpy(array: Any) -> Array:
         return (host.double() if is_narrow else host).numpy(force=True)
     if compat.is_cupy_array(array):
         return array.get()
+    if compat.is_array_api_strict_namespace(xp := compat.array_namespace(array)):
+        array = array.to_device(xp.__array_namespace_info__().default_device())
     return np.asarray(array) if compat.is_jax_array(array) else np.from_dlpack(array)
 
 
@@ -151,7 +153,5 @@ def through_host(
         return result.view(dtype).reshape(shape)
     if getattr(like, "is_meta", False):
         return like.new_empty(shape)
-    if compat.is_array_api_strict_namespace(xp):
-        arrays = [x.to_device(xp.__array_namespace_info__().default_device()) for x in arrays]
     result = function(*map(to_numpy, arrays))
     return xp.asarray(result, dtype=like.dtype, device=device_of(like))

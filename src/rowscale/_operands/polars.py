@@ -27,10 +27,10 @@ class PolarsFrame(Frame):
         frame = self.value.clone() if len(self.shape) == 2 else self.value.to_frame()
         frame.columns, casts = list(map(str, range(frame.width))), []
         for dtype, positions in positions_by_kind(frame.dtypes).items():
-            if not dtype.is_numeric() and dtype != pl.Boolean:
+            if not dtype.is_numeric() and dtype not in (pl.Boolean, pl.Null):
                 self.refuse_column(self.columns[positions[0]], dtype)
             # NumPy would get these as objects, as float32, or not at all.
-            is_odd = dtype.is_decimal() or "128" in str(dtype)
+            is_odd = dtype.is_decimal() or dtype == pl.Null or "128" in str(dtype)
             for k in () if dtype.is_float() else positions:
                 if is_odd or self._n_nulls[k]:
                     casts.append(frame.to_series(k).cast(pl.Float64))

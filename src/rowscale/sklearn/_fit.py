@@ -15,9 +15,10 @@ from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
 from sklearn.utils.validation import validate_data
 
 from rowscale._fitting.batches import SingleFit
-from rowscale._fitting.passes import summarize
+from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.passes import settle
 from rowscale._fitting.solve import solve
-from rowscale._fitting.summary import SummaryStack
+from rowscale._fitting.stacks import take
 from rowscale._validation import Array
 from rowscale.sklearn._choice import read_input, should_compress, should_iterate
 from rowscale.sklearn._iterate import iterate
@@ -79,7 +80,7 @@ def _fit_small(task: Task, rows: SingleFit) -> Array | None:
             return means
         if task.is_sparse and not should_compress(rows):
             return None
-        ((_, summary),) = summarize(rows, least_alpha=_least_alpha(model))
+        ((_, summary),) = settle(rows, least_alpha=_least_alpha(model))
     except (TypeError, ValueError):
         return None
     if not _is_in_range(summary, task):
@@ -117,7 +118,7 @@ def _fit_stock(task: Task, summary: SummaryStack) -> None:
     model, like, p = task.model, task.like, summary.n_features
     # With no penalty to hold them, dependent features must stay exactly so, and in float64.
     is_unpenalised = isinstance(model, LinearRegression)
-    data = summary.compress(task.center, as_given=is_unpenalised)
+    data = take(summary.compress(task.center, as_given=is_unpenalised), 0)
     # Elastic nets average the loss, over the weights there and over the rows here.
     scale = np.sqrt((p + 1) / data.weight_sum) if isinstance(model, ElasticNet) else 1
     dtype = np.float64 if is_unpenalised else like.dtype
@@ -157,7 +158,7 @@ def _fit_unpenalised(task: Task, summary: SummaryStack, n_rows: int) -> None:
     _fit_token(task, summary.factors.residuals.shape[1])
     if not task.is_sparse:
         singular = np.zeros(p)
-        found = scipy.linalg.svdvals(summary.compress(task.center).X, check_finite=False)[:p]
+        found = scipy.linalg.svdvals(summary.compress(task.center).X[0], check_finite=False)[:p]
         singular[: len(found)] = found
         model.singular_ = singular.astype(model.singular_.dtype)
         is_by_rows = sklearn.__version__.startswith("1.8.")  # which has no `tol` for dense X
