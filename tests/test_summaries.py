@@ -255,7 +255,7 @@ def test_combine_is_a_column_of_weights_for_each_row(convert, y_shape):
 def test_a_bootstrap_with_a_full_set_of_dummies_needs_no_factorisation_of_rows(monkeypatch):
     X = np.column_stack([1.7e9 + 1e3 * values(2000), dummies(2000, 4)])
     stack = summarize(X, values(2000, seed=2), groups=np.arange(2000) % 50)
-    monkeypatch.setattr(combining, "merge_parts", None)
+    monkeypatch.setattr(combining, "merge_members", None)
     draws = np.random.default_rng(0).poisson(1, (30, 50))
     assert stack.combine(draws).lstsq(fit_intercept=True).rank.tolist() == [4] * 30
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from rowscale._fitting.batches import BATCH_VALUES, Batch, Request, SingleFit
-from rowscale._fitting.factors import Factors, SummaryStack, empty_factors, merge_parts
+from rowscale._fitting.factors import Factors, Picks, SummaryStack, empty_factors, merge_members
 from rowscale._fitting.passes import settle
 from rowscale._fitting.sources import Source
 from rowscale._fitting.stacks import check_room, fill, has_room, take
@@ -20,52 +21,62 @@ MOST_SHARED = 4  # passes in a shared basis
 TINY = 1e-60  # three such factors are still far from underflow
 
 
-class Picks(NamedTuple):
-    """Merge i is of `members[bounds[i]:bounds[i + 1]]`, as in a CSR matrix."""
-
-    multipliers: Array  # all positive
-    members: Array
-    bounds: Array
-
-    def totals(self, values: Array) -> Array:
-        """For each merge, the sum of these values of its members, with no multipliers."""
-        return np.diff(np.concatenate([[0], values[self.members].cumsum()])[self.bounds])
-
-
-def combine(stack: SummaryStack, picks: Picks, n_threads: int) -> SummaryStack:
-    (_, height, width), p = stack.factors.rows.shape, stack.n_features
-    lengths = np.diff(picks.bounds)
-    m, height = len(lengths), min(p, int(lengths.max(initial=0)) * (height + 1))
-    check_room(p, m * (height + 3) * width, m)
-    result, is_left = empty_factors(m, height, p, width - p), lengths > 0
-    for numbers, part in _by_products(stack, picks, (lengths >= FEW).nonzero()[0], n_threads):
-        fill(result, [(numbers, part.factors._replace(rows=part.factors.rows[:, :height]))])
+def combine(stack: SummaryStack, matrix: Any, n_threads: int) -> SummaryStack:
+    """`matrix` has a row of multipliers for each merge, and is an array or CSR."""
+    lengths = (matrix != 0).sum(axis=1)
+    result, is_left = _empty_result(stack, lengths), lengths > 0
+    for numbers, part in _by_products(stack, matrix, (lengths >= FEW).nonzero()[0], n_threads):
+        rows = part.factors.rows[:, : result.rows.shape[1]]
+        fill(result, [(numbers, part.factors._replace(rows=rows))])
         is_left[numbers] = False
-    fill(result, _by_rows(stack, picks, is_left.nonzero()[0], n_threads))
+    if len(merges := is_left.nonzero()[0]):
+        left = csr_array(matrix[merges])
+        parts = _by_rows(stack, Picks(left.data, left.indices, left.indptr), n_threads)
+        fill(result, ((merges[numbers], part) for numbers, part in parts))
     return stack._replace(factors=result).trimmed()
 
 
+def combine_picks(stack: SummaryStack, picks: Picks, n_threads: int) -> SummaryStack:
+    """The same, for merges of a few members each."""
+    result = fill(
+        _empty_result(stack, np.diff(picks.bounds)), _by_rows(stack, picks, n_threads)
+    )
+    return stack._replace(factors=result).trimmed()
+
+
+def _empty_result(stack: SummaryStack, lengths: Array) -> Factors:
+    (_, height, width), p = stack.factors.rows.shape, stack.n_features
+    height = min(p, int(lengths.max(initial=0)) * (height + 1))
+    check_room(p, len(lengths) * (height + 3) * width, len(lengths))
+    return empty_factors(len(lengths), height, p, width - p)
+
+
 def _by_rows(
-    stack: SummaryStack, picks: Picks, merges: Array, n_threads: int
+    stack: SummaryStack, picks: Picks, n_threads: int
 ) -> Iterator[tuple[Array, Factors]]:
     """Factorise the members' rows together. Merges of about one size go in a batch."""
-    lengths, (_, height, width) = np.diff(picks.bounds)[merges], stack.factors.rows.shape
+    lengths, (_, height, width) = np.diff(picks.bounds), stack.factors.rows.shape
     classes = np.ceil(4 * np.log2(lengths))
     for kind in np.unique(classes):
-        own, size = merges[classes == kind], lengths[classes == kind].max()
-        count = max(2 * n_threads, BATCH_VALUES // (size * (height + 3) * (width + 1)))
+        own = (classes == kind).nonzero()[0]
+        size = lengths[own].max() * (height + 3) * (width + 1)
+        count = max(n_threads, BATCH_VALUES // size)
+        check_room(stack.n_features, 3 * min(count, len(own)) * size)
         for start in range(0, len(own), count):
-            numbers = own[start : start + count]
-            places = picks.bounds[numbers] + np.arange(size)[:, None]
-            is_real = places < picks.bounds[numbers + 1]
-            places *= is_real
-            parts = take(stack.factors, picks.members[places])
-            parts = parts.reweighted(picks.multipliers[places] * is_real)
-            yield numbers, merge_parts(stack._replace(factors=parts), n_threads).factors
+            some = picks.of(numbers := own[start : start + count])
+            if kind:
+                yield numbers, merge_members(stack, some, n_threads).factors
+            else:  # a member alone keeps its rows
+                alone = take(stack.factors, some.members)
+                roots, sums = (
+                    alone.roots * np.sqrt(some.multipliers),
+                    alone.weight_sums * some.multipliers,
+                )
+                yield numbers, alone._replace(roots=roots, weight_sums=sums)
 
 
 def _by_products(
-    stack: SummaryStack, picks: Picks, merges: Array, n_threads: int
+    stack: SummaryStack, matrix: Any, merges: Array, n_threads: int
 ) -> Iterator[tuple[Array, SummaryStack]]:
     """Those of the merges that sums of the members' Gram matrices settle."""
     factors, p = stack.factors, stack.n_features
@@ -74,9 +85,6 @@ def _by_products(
         return
     if not has_room(4 * k * (p + 1) * (width + 1)):
         return
-    from scipy.sparse import csr_array
-
-    matrix = csr_array(picks, shape=(len(picks.bounds) - 1, k))
     means = np.sort(factors.means.values()[has_weight], axis=0)
     source = Source(None, (), 0, p, width - p, stack.roundoffs, n_threads, 0)
     members = _Members(factors, Basis.about(means[len(means) // 2]))
@@ -84,10 +92,9 @@ def _by_products(
     for start in range(0, len(merges), count):
         numbers = merges[start : start + count]
         some = matrix[numbers]
-        is_dense = 16 * some.nnz > k * len(numbers)
-        yield from settle(
-            _Merges(source, numbers, False, members, some.toarray() if is_dense else some)
-        )
+        if isinstance(some, csr_array) and 16 * some.nnz > k * len(numbers):
+            some = some.toarray()
+        yield from settle(_Merges(source, numbers, False, members, some))
 
 
 class _Members:
@@ -133,7 +140,7 @@ class _Merges(Batch):
         totals = totals.reshape(m, p + 1, width + 1)
         is_served = np.isfinite(totals).all(axis=(1, 2)) & np.isfinite(squares).all(axis=1)
         totals[~(is_served & (totals[:, 0, 0] > TINY)), 0, 0] = np.nan
-        is_tiny |= (multipliers > 0).sum() > (multipliers > TINY).sum()
+        is_tiny |= bool(((multipliers > 0) != (multipliers > TINY)).max())
         depth = (members.factors.rows.shape[1] + multipliers.shape[1]) / 4
         return Sums(
             *(totals[:, 0, : p + 1], totals[:, 1:, 1 : p + 1], totals[..., p + 1 :], squares),

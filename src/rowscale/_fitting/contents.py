@@ -2,12 +2,12 @@
 
 from bisect import bisect
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowscale._fitting.combining import Picks, combine
-from rowscale._fitting.factors import SummaryStack, joined_stacks, merge_summaries
+from rowscale._fitting.combining import combine, combine_picks
+from rowscale._fitting.factors import Picks, SummaryStack, joined_stacks, merge_summaries
 from rowscale._fitting.layout import Layout
 from rowscale._fitting.signed import Signed, merge_signed
 from rowscale._labels import Labels, merge_labels
@@ -31,10 +31,11 @@ class Contents(NamedTuple):
             labels=self.labels and self.labels._replace(values=self.labels.values[members]),
         )
 
-    def combined(self, picks: Picks) -> "Contents":
+    def combined(self, matrix: Any) -> "Contents":
         n_threads = read_threads(None).most
-        signed = self.signed.map(lambda stack: combine(stack, picks, n_threads))
-        return self._replace(signed=signed, counts=picks.totals(self.counts), labels=None)
+        signed = self.signed.map(lambda stack: combine(stack, matrix, n_threads))
+        counts = ((matrix != 0).astype(float) @ self.counts).astype(np.int64)
+        return self._replace(signed=signed, counts=counts, labels=None)
 
     def check_addable(self, other: "Contents") -> None:
         self.layout.check_same(other.layout)
@@ -56,11 +57,14 @@ class Contents(NamedTuple):
         return self._replace(signed=signed, counts=self.counts + other.counts)
 
     def _merged_by_label(self, other: "Contents", labels: Labels, places: Array) -> "Contents":
-        both = Signed(joined_stacks(self.signed.positive, other.signed.positive))
+        both = joined_stacks(self.signed.positive, other.signed.positive)
         bounds = np.concatenate([[0], np.bincount(places).cumsum()])
         picks = Picks(np.ones(len(places)), places.argsort(kind="stable"), bounds)
-        joined = self._replace(signed=both, counts=np.concatenate([self.counts, other.counts]))
-        return joined.combined(picks)._replace(labels=labels)
+        counts = np.bincount(places, np.concatenate([self.counts, other.counts])).astype(
+            np.int64
+        )
+        signed = Signed(combine_picks(both, picks, read_threads(None).most))
+        return self._replace(signed=signed, counts=counts, labels=labels)
 
     def _kind(self) -> str:
         if self.labels:

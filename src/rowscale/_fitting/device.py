@@ -15,6 +15,7 @@ import numpy as np
 
 from rowscale._caching import cached_property
 from rowscale._fitting.factors import Factors, SummaryStack, empty_factors, joined_stacks
+from rowscale._fitting.moments import moments_of
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
 from rowscale._fitting.signed import Signed, net_moments, solve_signed
@@ -47,7 +48,7 @@ class DeviceBatches(Problem):
     def gram(self, center: bool) -> Gram:
         if center and self._has_negative():
             with np.errstate(all="ignore"):
-                moments = self._signed_stacks().map(lambda stack: stack.moments(center))
+                moments = self._signed_stacks().map(lambda stack: moments_of(stack, center))
                 return Gram(*self._on_device(net_moments(moments).gram()))
         self._columns().check(is_signed=True)
         return Gram(*self._joined(lambda batch: batch.gram(center)))

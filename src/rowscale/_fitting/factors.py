@@ -1,15 +1,15 @@
 """All that least squares needs of a fit's rows: their means, and a few rows in their place."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rowscale._fitting.means import Means, merge_means
-from rowscale._fitting.moments import Moments
+from rowscale._fitting.means import Means
 from rowscale._fitting.results import CompressedData
-from rowscale._fitting.stacks import check_room, fill, take
-from rowscale._kernels.factor_stacks import reduce_stack
+from rowscale._fitting.stacks import check_room, take
+from rowscale._kernels.factor_stacks import join_members, reduce_stack
 from rowscale._validation import FLOAT64_ROUNDOFF, Array
 
 # What a merge discards of a feature, as its own rounding. Kept, it would pile up to a signal.
@@ -35,9 +35,25 @@ class Factors(NamedTuple):
     def means(self) -> Means:
         return Means(self.origins, self.offsets, self.roots)
 
-    def reweighted(self, multipliers: Array) -> "Factors":
-        weight_sums = np.where(multipliers > 0, self.weight_sums * multipliers, 0)
-        return self._replace(roots=self.roots * np.sqrt(multipliers), weight_sums=weight_sums)
+
+class Picks(NamedTuple):
+    """Merge i is of `members[bounds[i]:bounds[i + 1]]`, as in a CSR matrix."""
+
+    multipliers: Array  # of their weights
+    members: Array
+    bounds: Array
+
+    @classmethod
+    def across(cls, n_stacks: int, n_fits: int) -> "Picks":
+        """For stacks that were joined, a merge of the fits in each place."""
+        members = np.arange(n_stacks * n_fits).reshape(n_stacks, n_fits).T.ravel()
+        return cls(np.ones(len(members)), members, np.arange(0, len(members) + 1, n_stacks))
+
+    def of(self, merges: Array) -> "Picks":
+        starts, lengths = self.bounds[merges], self.bounds[merges + 1] - self.bounds[merges]
+        bounds = np.concatenate([[0], lengths.cumsum()])
+        places = np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(lengths)
+        return Picks(self.multipliers[places], self.members[places], bounds)
 
 
 def empty_factors(n_fits: int, height: int, n_features: int, n_targets: int) -> Factors:
@@ -107,20 +123,6 @@ class SummaryStack(NamedTuple):
         offsets = np.split(factors.means.values(), [p], axis=1) if center else (None, None)
         return CompressedData(X, y, offsets[0], offsets[1], factors.weight_sums.copy())
 
-    def moments(self, center: bool) -> Moments:
-        factors, p = self.factors, self.n_features
-        check_room(p, 4 * len(factors.rows) * p * factors.rows.shape[2], len(factors.rows))
-        rows, roots = factors.rows, factors.roots[:, None]
-        if not center:
-            means = np.where(roots > 0, factors.origins + factors.offsets, 0)
-            rows = np.concatenate([rows, means[:, None]], axis=1)
-        X, y = np.split(rows * roots[..., None], [p], axis=2)
-        XtX, yty = X.mT @ X, (y * y).sum(axis=1) + (factors.residuals * roots) ** 2
-        means_if_any = factors.means if center else ()
-        return Moments(
-            XtX / 2 + XtX.mT / 2, X.mT @ y, yty, factors.weight_sums.copy(), *means_if_any
-        )
-
     def losses(self, coef: Array, intercept: Array) -> Array:
         """Of models whose leading axes broadcast with the stack's.
 
@@ -139,41 +141,29 @@ class SummaryStack(NamedTuple):
 
 def joined_stacks(*stacks: SummaryStack) -> SummaryStack:
     """The fits of one after those of another, with the coarsest rounding of any."""
-    first, starts = stacks[0], np.cumsum([0, *(len(x.factors.rows) for x in stacks)]).tolist()
-    height, t = max(x.factors.rows.shape[1] for x in stacks), first.factors.residuals.shape[1]
-    check_room(first.n_features, 5 * starts[-1] * (height + 1) * (first.n_features + t))
-    factors = empty_factors(starts[-1], height, first.n_features, t)
-    fill(factors, zip(map(slice, starts, starts[1:]), (x.factors for x in stacks), strict=True))
-    roundoffs = np.max([x.roundoffs for x in stacks], axis=0)
+    all_rows, *fields = zip(*(x.factors for x in stacks), strict=True)
+    height, width = max(x.shape[1] for x in all_rows), all_rows[0].shape[2]
+    n_fits, start = sum(map(len, all_rows)), 0
+    check_room(stacks[0].n_features, 5 * n_fits * (height + 1) * width)
+    rows = np.zeros((n_fits, height, width))
+    for own in all_rows:
+        rows[start : (start := start + len(own)), : own.shape[1]] = own
+    roundoffs = reduce(np.maximum, [x.roundoffs for x in stacks])
+    factors = Factors(rows, *map(np.concatenate, fields))
     return SummaryStack(factors, roundoffs, max(x.tolerance for x in stacks))
 
 
 def merge_summaries(parts: Sequence[SummaryStack], n_threads: int = 1) -> SummaryStack:
     """Each fit's summary over the rows of all the parts."""
-    joined, k = joined_stacks(*parts), len(parts[0].factors.rows)
-    factors = Factors(*(x.reshape(len(parts), k, *x.shape[1:]) for x in joined.factors))
-    return merge_parts(joined._replace(factors=factors), n_threads)
+    picks = Picks.across(len(parts), len(parts[0].factors.rows))
+    return merge_members(joined_stacks(*parts), picks, n_threads)
 
 
-def merge_parts(parts: SummaryStack, n_threads: int) -> SummaryStack:
-    """The same, where the factors have a first axis for the parts.
+def merge_members(stack: SummaryStack, picks: Picks, n_threads: int) -> SummaryStack:
+    """The members' rows and the gaps between their means are factorised together.
 
-    The parts' rows and the gaps between their means are factorised together, as in TSQR
-    (Demmel, Grigori, Hoemmen and Langou, SIAM J. Sci. Comput. 34, 2012).
+    This is TSQR (Demmel, Grigori, Hoemmen and Langou, SIAM J. Sci. Comput. 34, 2012).
     """
-    factors = parts.factors
-    n_parts, k, height, width = factors.rows.shape
-    if n_parts == 1:
-        return parts._replace(factors=take(factors, 0))
-    means, shares, gaps = merge_means(factors.means)
-    rows = np.empty((k, n_parts, height + 1, width))
-    np.multiply(factors.rows, shares[..., None], out=rows[:, :, :-1].swapaxes(0, 1))
-    rows[:, :-1, -1], rows[:, -1, -1] = gaps.swapaxes(0, 1), 0
-    merged = Factors(
-        rows.reshape(k, n_parts * (height + 1), width),
-        np.hypot.reduce(shares * factors.residuals, axis=0),
-        *means,
-        factors.weight_sums.sum(axis=0),
-    )
-    reduced = parts._replace(factors=merged).reduced(True, n_threads=n_threads)
-    return parts._replace(factors=Factors(*reduced, *merged[2:])).trimmed()
+    joined = Factors(*join_members(stack.factors, picks, n_threads))
+    reduced = SummaryStack(joined, *stack[1:]).reduced(True, n_threads=n_threads)
+    return SummaryStack(Factors(*reduced, *joined[2:]), *stack[1:]).trimmed()

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowscale._fitting.means import Means, merge_means
+from rowscale._fitting.factors import Factors, Picks, SummaryStack, empty_factors
+from rowscale._fitting.means import Means
 from rowscale._fitting.results import Gram
+from rowscale._fitting.stacks import check_room
 from rowscale._fitting.sums import Sums
+from rowscale._kernels.factor_stacks import join_members
 from rowscale._validation import Array
 
 
@@ -65,13 +68,30 @@ def moments_from(sums: Sums, center: bool) -> Moments:
     )
 
 
+def moments_of(stack: SummaryStack, center: bool) -> Moments:
+    factors, p = stack.factors, stack.n_features
+    rows, roots = factors.rows, factors.roots[:, None]
+    check_room(p, 4 * len(rows) * p * rows.shape[2], len(rows))
+    if not center:
+        means = np.where(roots > 0, factors.origins + factors.offsets, 0)
+        rows = np.concatenate([rows, means[:, None]], axis=1)
+    X, y = np.split(rows * roots[..., None], [p], axis=2)
+    XtX, yty = X.mT @ X, (y * y).sum(axis=1) + (factors.residuals * roots) ** 2
+    moments = XtX / 2 + XtX.mT / 2, X.mT @ y, yty, factors.weight_sums.copy()
+    return Moments(*moments, *(factors.means if center else ()))
+
+
 def merge_moments(parts: Sequence[Moments]) -> Moments:
     fields = list(zip(*parts, strict=True))
     XtX, Xty, yty, weight_sums = (sum(field[1:], field[0]) for field in fields[:4])
     if parts[0].roots is None:
         return Moments(XtX, Xty, yty, weight_sums)
-    means, _, gaps = merge_means(Means(*map(np.array, fields[4:])))
-    X, y = np.split(np.moveaxis(means.roots[..., None] * gaps, 0, 1), [XtX.shape[-1]], 2)
+    origins, offsets, roots = map(np.concatenate, fields[4:])
+    bare = empty_factors(len(roots), 0, origins.shape[1], 0)
+    bare = bare._replace(origins=origins, offsets=offsets, roots=roots)
+    joined = Factors(*join_members(bare, Picks.across(len(parts), len(XtX)), 1))
+    means = joined.means  # and its rows are the gaps between the parts' means
+    X, y = np.split(joined.rows * joined.roots[:, None, None], [XtX.shape[-1]], axis=2)
     square = X.mT @ X
     square = (square + square.mT) / 2
     return Moments(XtX + square, Xty + X.mT @ y, yty + (y * y).sum(1), weight_sums, *means)

@@ -6,13 +6,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from rowscale._arguments import read_alpha, read_by_member
 from rowscale._caching import cached_property
-from rowscale._fitting.combining import Picks
 from rowscale._fitting.contents import Contents, Partial, added
 from rowscale._fitting.factors import SummaryStack
 from rowscale._fitting.layout import Layout
+from rowscale._fitting.moments import moments_of
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram, Result, shaped_like_y
 from rowscale._fitting.signed import Signed, net_losses, net_moments, solve_signed
@@ -20,7 +21,7 @@ from rowscale._fitting.stacks import take
 from rowscale._fitting.stored import from_stored, to_stored
 from rowscale._labels import Labels
 from rowscale._threads import read_threads
-from rowscale._validation import Array, is_from
+from rowscale._validation import Array
 from rowscale._weights import refuse_zero_sum
 
 
@@ -98,7 +99,7 @@ class Summary:
     def gram(self, *, center: bool = False) -> Gram:
         """What `rowscale.gram` gives for the rows, up to rounding."""
         self._check(needs_y=False, needs_weight=center)
-        moments = self._contents.signed.map(lambda stack: stack.moments(center))
+        moments = self._contents.signed.map(lambda stack: moments_of(stack, center))
         return self._returned(net_moments(moments).gram())
 
     @np.errstate(all="ignore")
@@ -158,8 +159,8 @@ class Summary:
         array([[3.],
                [6.]])
         """
-        picks, is_stack = _read_picks(weights, len(self), self.groups)
-        return Summary(self._contents.combined(picks)._replace(is_stack=is_stack))
+        matrix, is_stack = _read_multipliers(weights, len(self), self.groups)
+        return Summary(self._contents.combined(matrix)._replace(is_stack=is_stack))
 
     @np.errstate(all="ignore")
     def __add__(self, other: "Summary | int") -> "Summary":
@@ -254,33 +255,30 @@ def restored(layout: Layout, labels: Labels | None, roundoff: Any, summary: Summ
     return Summary(Contents(signed, counts, layout, is_stack, labels or own))
 
 
-def _read_picks(weights: Any, n_members: int, groups: Array | None) -> tuple[Picks, bool]:
-    """And whether they make a stack."""
-    is_sparse = is_from(type(weights), "scipy.sparse", "sparray", "spmatrix")
-    matrix: Any = weights if is_sparse else read_by_member("weights", weights, groups, -1)
-    if matrix.ndim not in (1, 2) or matrix.shape[-1] != n_members:
+def _read_multipliers(weights: Any, n_members: int, groups: Array | None) -> tuple[Any, bool]:
+    """Doubles with a row for each merge, in an array or CSR; and whether they make a stack."""
+    given: Any = (
+        weights if issparse(weights) else read_by_member("weights", weights, groups, -1)
+    )
+    if given.ndim not in (1, 2) or given.shape[-1] != n_members:
         raise ValueError(
-            f"weights has shape {matrix.shape}, but must be ({n_members},) with one for each "
+            f"weights has shape {given.shape}, but must be ({n_members},) with one for each "
             f"member, or (m, {n_members}) for m merges"
         )
-    rows = matrix.reshape((1, n_members)) if matrix.ndim == 1 else matrix
-    if is_sparse:
-        rows = rows.tocsr(copy=True)
-        rows.check_format()
-        rows.sum_duplicates()
-        rows.eliminate_zeros()
-        picks = Picks(read_by_member("weights", rows.data, None, -1), rows.indices, rows.indptr)
-    else:
-        is_picked = rows != 0
-        bounds = np.concatenate([[0], is_picked.sum(axis=1).cumsum()])
-        picks = Picks(
-            rows[is_picked],
-            np.broadcast_to(np.arange(n_members), rows.shape)[is_picked],
-            bounds,
-        )
-    for k in (~((picks.multipliers > 0) & (picks.multipliers < np.inf))).nonzero()[0][:1]:
+    matrix: Any = given.reshape((1, n_members)) if given.ndim == 1 else given
+    values = matrix
+    if issparse(matrix):
+        matrix = csr_array(matrix, copy=True)
+        matrix.check_format()
+        matrix.data = read_by_member("weights", matrix.data, None, -1)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        values = matrix.data
+    if values.size and not 0 <= values.min() <= values.max() < np.inf:
+        k = (~((values >= 0) & (values < np.inf))).argmax()
+        member = matrix.indices[k] if issparse(matrix) else k % n_members
         raise ValueError(
-            f"weights must be finite and not negative, but is {picks.multipliers[k]} for "
-            f"member {picks.members[k]}; to leave a member out, give it 0"
+            f"weights must be finite and not negative, but is {values.flat[k]} for member "
+            f"{member}; to leave a member out, give it 0"
         )
-    return picks, matrix.ndim == 2
+    return matrix, given.ndim == 2

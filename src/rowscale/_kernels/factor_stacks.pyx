@@ -1,4 +1,4 @@
-"""Reducing and solving a `SummaryStack`, whose fits share the threads."""
+"""Joining, reducing and solving a `SummaryStack`, whose fits share the threads."""
 
 cimport cython
 from libc.math cimport NAN, fabs, sqrt
@@ -20,6 +20,109 @@ from rowscale._kernels.matrices cimport LARGE, Arena, Matrix, at, dot, length, n
 import numpy as np
 
 cdef double LEAST_NOISE = 2.0**-1070  # the rounding of subnormal numbers is absolute
+
+
+@cython.final
+cdef class Joining(EachFit):
+    """The members of a merge join one by one, the heaviest first.
+
+    Two parts' products about their common mean are those about their own, plus `g g'` for the
+    *gap* `g = sqrt(W₁ W₂ / W) (mean₂ - mean₁)` (Chan, Golub and LeVeque, Am. Stat. 37, 1983).
+    """
+
+    cdef const double[:, :, ::1] rows
+    cdef const double[:, :] residuals, origins, offsets
+    cdef const double[:] roots, weight_sums, multipliers
+    cdef const Py_ssize_t[:] members, bounds
+    cdef double[:, :, ::1] new_rows
+    cdef double[:, ::1] new_residuals, new_origins, new_offsets
+    cdef double[::1] new_roots, new_weight_sums
+
+    cdef inline double root_at(self, Py_ssize_t place) noexcept nogil:
+        return self.roots[self.members[place]] * sqrt(self.multipliers[place])
+
+    cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
+        cdef Py_ssize_t start = self.bounds[fit], stop = self.bounds[fit + 1], first = -1, k, j
+        cdef double* lost = take(&arena, self.rows.shape[2], 1).data
+        cdef long double total = 0, so_far = 1
+        cdef double most = 0, share
+        for k in range(start, stop):
+            if self.root_at(k) > most:
+                first, most = k, self.root_at(k)
+        if first < 0:
+            return
+        for k in range(start, stop):
+            total += (self.root_at(k) / most) ** 2
+            self.new_weight_sums[fit] += self.weight_sums[self.members[k]] * self.multipliers[k]
+        self.new_roots[fit] = most * sqrt(<double>total)
+        for j in range(self.rows.shape[2]):
+            self.new_origins[fit, j] = self.origins[self.members[first], j]
+            self.new_offsets[fit, j] = self.offsets[self.members[first], j]
+        for k in range(start, stop):
+            share = self.root_at(k) / most
+            if not share:
+                continue
+            j = (k - start) * (self.rows.shape[1] + 1)
+            self.add_rows(fit, self.members[k], j, share / sqrt(<double>total))
+            if k != first:
+                j += self.rows.shape[1]
+                self.add_gap(fit, self.members[k], j, share, so_far, total, lost)
+                so_far += share * share
+
+    cdef void add_rows(
+        self, Py_ssize_t fit, Py_ssize_t member, Py_ssize_t top, double share
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j
+        for i in range(self.rows.shape[1]):
+            for j in range(self.rows.shape[2]):
+                self.new_rows[fit, top + i, j] = share * self.rows[member, i, j]
+        for j in range(self.residuals.shape[1]):
+            self.new_residuals[fit, j] = length(
+                self.new_residuals[fit, j], share * self.residuals[member, j]
+            )
+
+    cdef void add_gap(
+        self, Py_ssize_t fit, Py_ssize_t member, Py_ssize_t row, double root, double before,
+        double total, double* lost,
+    ) noexcept nogil:
+        """The member's weights sum to `root²`, and those of the members so far to `before`.
+
+        The running mean is Kahan's sum: `lost` has what its rounding has dropped.
+        """
+        cdef double after = before + root * root, distance, old, change
+        cdef double factor = root * sqrt(before / after / total), step = root * root / after
+        cdef Py_ssize_t j
+        for j in range(self.rows.shape[2]):
+            old = self.new_offsets[fit, j]
+            distance = self.origins[member, j] - self.new_origins[fit, j]
+            distance += self.offsets[member, j] - old
+            self.new_rows[fit, row, j] = factor * distance
+            change = step * distance + lost[j]
+            self.new_offsets[fit, j] = old + change
+            lost[j] = change - (self.new_offsets[fit, j] - old)
+
+
+def join_members(factors, picks, Py_ssize_t n_threads):
+    """The fields of `Factors` for each merge, whose rows are its members' rows and gaps."""
+    cdef Joining job = Joining()
+    members, bounds = np.asarray(picks.members, np.intp), np.asarray(picks.bounds, np.intp)
+    job.rows = np.ascontiguousarray(factors.rows)
+    job.residuals, job.origins, job.offsets, job.roots, job.weight_sums = factors[1:]
+    job.multipliers, job.members, job.bounds = picks.multipliers, members, bounds
+    cdef Py_ssize_t m = len(bounds) - 1, width = job.rows.shape[2], height = 0, k
+    for k in range(m):
+        height = max(height, (job.bounds[k + 1] - job.bounds[k]) * (job.rows.shape[1] + 1))
+    for k in range(job.members.shape[0]):
+        if not 0 <= job.members[k] < job.rows.shape[0]:
+            raise ValueError("a merge has a member that the stack has not")
+    result = (
+        np.zeros((m, height, width)), np.zeros((m, job.residuals.shape[1])),
+        np.zeros((m, width)), np.zeros((m, width)), np.zeros(m), np.zeros(m),
+    )
+    job.new_rows, job.new_residuals, job.new_origins, job.new_offsets = result[:4]
+    job.new_roots, job.new_weight_sums = result[4:]
+    job.run_all(m, 16 * m * height * (width + 8), width, n_threads)
+    return result
 
 
 cdef class OnSummaries(EachFit):
