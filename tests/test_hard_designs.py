@@ -172,3 +172,10 @@ def test_several_targets_beside_columns_that_rounding_keeps_apart(call, kind):
     for k in range(3):
         alone = lstsq(X, y[:, k], fit_intercept=True)
         assert_allclose([*fit.coef[:, k], fit.rss[k]], [*alone.coef, alone.rss], 1e-5)
+
+
+@EVERY_CALL
+def test_long_integers_in_no_more_rows_than_features(call):
+    X = np.column_stack([[0, 1], 1_700_000_000_000_000_001 + 100 * np.arange(2)])
+    fit = call(X, np.array([0.0, 2]), np.ones(2), fit_intercept=True)
+    assert_allclose(fit.coef, np.array([2, 200]) / 10_001, 1e-10)

@@ -4,6 +4,7 @@ import array_api_strict as strict
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
@@ -121,3 +122,19 @@ def test_members_with_negative_weights():
     assert stack[0].compress().X.shape == (3, 2)
     with pytest.raises(ValueError, match="had negative weights"):
         stack[1].compress()
+
+
+def test_a_coarse_column_does_not_hide_what_the_others_lack():
+    a, w = np.arange(500.0) % 2, np.where(np.arange(500) < 5, -0.5, 1)
+    times = np.float32(1.7e9 + 600 * np.arange(500))
+    X = pd.DataFrame({"a": a, "b": np.where(w < 0, 1, 1 - a), "time": times})
+    with pytest.raises(ValueError, match="positive definite"):
+        lstsq(X, values(500), w[:, None], fit_intercept=True)
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_float32_shares_stay_dependent(center):
+    X = np.random.default_rng(0).dirichlet([2, 3, 4], 500).astype("f4")
+    X, W = np.column_stack([X, X[:, 0] + X[:, 1]]), replicates(3)
+    W[::7, 2] = -1
+    assert lstsq(X, values(500), W, fit_intercept=center).rank.tolist() == [3 - center] * 3

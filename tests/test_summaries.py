@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from datetime import datetime, timedelta
 
 import array_api_strict as strict
 import numpy as np
@@ -196,6 +197,16 @@ NIGHT = pd.date_range("2024-10-27 00:30", periods=2, freq="1h", tz="UTC").tz_con
             pd.Categorical(["mid"], SIZES, True),
             SIZES[1:],
         ),
+        (
+            np.array(["9999-12-31"], "M8[us]"),
+            np.array(["2024"], "M8[ns]"),
+            [datetime(2024, 1, 1), datetime(9999, 12, 31)],
+        ),
+        (
+            np.array([2000], "m8[ns]"),
+            [timedelta(0, 0, 1)],
+            [timedelta(0, 0, k) for k in (1, 2)],
+        ),
         (np.array(["b"]), pd.Series(["a"]), ["a", "b"]),
         (np.array([2**60 + 1]), np.array([2.0**60]), [2**60, 2**60 + 1]),
         (
@@ -216,6 +227,29 @@ NIGHT = pd.date_range("2024-10-27 00:30", periods=2, freq="1h", tz="UTC").tz_con
 def test_labels_of_two_batches_come_in_order(first, second, expected):
     total = summarize([1], None, 2, groups=first) + summarize([1], groups=second)
     assert (total.groups.tolist(), total.weight_sum.tolist()) == (expected, [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("batches", "expected"),
+    [
+        ([[3, 5], [1, 2], [2, 4]], [1, 2, 3, 4, 5]),
+        ([["hi"], ["lo"], ["lo", "hi"]], ["lo", "hi"]),
+    ],
+)
+def test_only_a_declared_order_binds(batches, expected):
+    total = sum(summarize(np.ones(len(x)), groups=pd.Categorical(x, x, True)) for x in batches)
+    assert total.groups.tolist() == expected
+
+
+def test_keys_that_differ_do_not_add():
+    keys = pd.DataFrame({"a": [1], "b": 2, "c": 3})
+    two = summarize([1], groups=keys[["a", "b"]])
+    for other, message in [
+        (keys[["b", "a"]], "the same keys"),
+        ([(1, 2, 3)], "numbers of keys"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            two + summarize([1], groups=other)
 
 
 def test_indexing():

@@ -1,8 +1,10 @@
 """Columns of labels as users hold them, each read as a code for every row."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -65,17 +67,32 @@ def number_array(labels: Array) -> Key:
         raise TypeError(f"groups must hold one plain label a row: {error}") from None
 
 
-def merge_orders(orders: list[list[Any]]) -> list[Any]:
-    """One order of all the levels that keeps each of these."""
-    graph: TopologicalSorter[Any] = TopologicalSorter({x: () for own in orders for x in own})
-    for before, after in (pair for own in orders for pair in pairwise(own)):
-        graph.add(after, before)
+def merge_orders(orders: Sequence[Sequence[Any]]) -> list[Any]:
+    """One order of all the levels that keeps each of these, and otherwise goes by value."""
+    if len(orders) < 2:
+        return [level for order in orders for level in order]
+    levels = list(dict.fromkeys(level for order in orders for level in order))
+    with suppress(TypeError):
+        levels = sorted(levels)
+    numbers = {level: k for k, level in enumerate(levels)}
+    graph: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(numbers.values(), ()))
+    for before, after in (pair for order in orders for pair in pairwise(order)):
+        graph.add(numbers[after], numbers[before])
     try:
-        return list(graph.static_order())
+        graph.prepare()
     except CycleError as error:
+        cycle = [levels[k] for k in error.args[1][1:]]
         raise ValueError(
-            f"the ordered levels conflict, over {error.args[1][1:]}; declare one order for all"
+            f"the ordered levels conflict, over {cycle}; declare one order for all"
         ) from None
+    ready: list[int] = []
+    merged = []
+    while graph:
+        for k in graph.get_ready():
+            heappush(ready, k)
+        graph.done(k := heappop(ready))
+        merged.append(levels[k])
+    return merged
 
 
 def _declared(codes: Array, levels: Array, is_ordered: bool) -> Key:

@@ -1,20 +1,20 @@
 """Group labels: numbering the rows by their distinct labels, in order."""
 
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowscale._keys import Key, as_numpy_would, merge_orders, number_array, read_keys
+from rowscale._keys import Key, number_array, read_keys
 from rowscale._threads import Threads
 from rowscale._validation import Array, refuse_missing
 
-_FAMILIES = dict.fromkeys("iubf", "number") | dict.fromkeys("UT", "text")  # of dtypes' kinds
+Order = tuple[Any, ...]  # sequences of levels whose order is declared; mostly one or none
 
 
 class Labels(NamedTuple):
     values: Array  # tuples, if there are several keys
-    orders: tuple[Array | None, ...]  # for each key, all its levels if their order is declared
+    orders: tuple[Order, ...]  # for each key
+    names: list[Any] | None = None  # of several keys
 
 
 class Groups(NamedTuple):
@@ -28,7 +28,18 @@ class Groups(NamedTuple):
 def read_labels(value: Any, threads: Threads) -> Groups:
     keys, as_objects = read_keys(value, threads)
     groups = [_ranked(key) for key in keys]
-    return groups[0] if as_objects is None else _crossed(groups, as_objects)
+    if as_objects is None:
+        return groups[0]
+    codes, ranks, labels = _crossed(groups, as_objects)
+    attribute = next(
+        (x for x in ("column_names", "columns", "names") if hasattr(type(value), x)), ""
+    )
+    names = list(getattr(value, attribute, []))
+    return Groups(
+        codes,
+        ranks,
+        labels._replace(names=names if any(x is not None for x in names) else None),
+    )
 
 
 def _ranked(key: Key) -> Groups:
@@ -44,10 +55,10 @@ def _ranked(key: Key) -> Groups:
         refuse_missing("groups", is_missing[codes])
     ranks = np.zeros(len(levels), np.intp)
     try:
-        firsts, ranks[used] = _sorted_distinct((levels if sort_by is None else sort_by)[used])
+        firsts, ranks[used] = sorted_distinct((levels if sort_by is None else sort_by)[used])
     except TypeError as error:
         raise TypeError(f"groups has labels that cannot be sorted: {error}") from None
-    order = levels[np.argsort(sort_by)] if is_ordered and sort_by is not None else None
+    order = (levels[sorted_distinct(sort_by)[0]],) if is_ordered and sort_by is not None else ()
     labels = Labels(levels[used][firsts], (order,))
     return Groups(np.ascontiguousarray(codes, np.intp), ranks, labels)
 
@@ -58,70 +69,14 @@ def _crossed(keys: list[Groups], as_objects: Any) -> Groups:
     columns = [np.arange(len(levels[0]))]  # each combination's place in each key's levels
     for key, size in zip(keys[1:], (max(1, len(x)) for x in levels[1:]), strict=True):
         pairs = ranks[codes] * size + key.ranks[key.codes]
-        codes, ranks, (pairs, _) = _ranked(number_array(pairs))
+        codes, ranks, (pairs, *_) = _ranked(number_array(pairs))
         columns = [*(column[pairs // size] for column in columns), pairs % size]
     parts = (as_objects(own[x]) for own, x in zip(levels, columns, strict=True))
     tuples = np.fromiter(zip(*parts, strict=True), object, len(columns[0]))
     return Groups(codes, ranks, Labels(tuples, tuple(key.labels.orders[0] for key in keys)))
 
 
-def merge_labels(first: Labels, second: Labels) -> tuple[Labels, Array]:
-    """Their union in order, and the place in it of each of the first's and the second's."""
-    parts = [x for x in (first, second) if len(x.values)] or [first]
-    kinds = {_FAMILIES.get(x.values.dtype.kind, x.values.dtype.kind) for x in parts} - {"O"}
-    is_plain = all(order is None for x in parts for order in x.orders)
-    try:
-        if len(kinds) > 1 or not (is_plain or len({len(x.orders) for x in parts}) == 1):
-            raise TypeError("they are of different kinds")
-        values = _joined([x.values for x in parts])
-        orders = tuple(map(_merged_order, *(x.orders for x in parts)))
-        firsts, places = _sorted_distinct(_sort_keys(values, orders))
-    except (KeyError, TypeError) as error:
-        cause = "only one declares their order" if isinstance(error, KeyError) else error
-        raise ValueError(
-            f"these summaries do not add: labels such as {parts[0].values[0]!r} and "
-            f"{parts[-1].values[0]!r} cannot be sorted together, since {cause}; give the "
-            "groups one dtype in all batches"
-        ) from None
-    return Labels(values[firsts], orders), places
-
-
-def _joined(arrays: list[Array]) -> Array:
-    """NumPy would round long integers beside floats, and turn some times into integers."""
-    kinds = {x.dtype.kind for x in arrays}
-    if len(kinds) == 1 or kinds == {"U", "T"}:
-        return np.concatenate(arrays)
-    labels = [label for x in arrays for label in (x if x.dtype == "M8[ns]" else x.tolist())]
-    return as_numpy_would(np.fromiter(labels, object, len(labels)))
-
-
-def _merged_order(*orders: Array | None) -> Array | None:
-    known = [order for order in orders if order is not None]
-    if len(known) < 2 or np.array_equal(known[0], known[1]):
-        return known[0] if known else None
-    levels = merge_orders([list(order) for order in known])
-    return np.fromiter(levels, object, len(levels))
-
-
-def _sort_keys(values: Array, orders: tuple[Array | None, ...]) -> Array:
-    places = [None if x is None else {level: k for k, level in enumerate(x)} for x in orders]
-    if not any(places) and not (len(values) and isinstance(values[0], tuple | datetime)):
-        return values
-
-    def key_of(label: Any, own: dict[Any, int] | None = None) -> Any:
-        if own is not None:
-            return own[label]
-        if isinstance(label, tuple):
-            return tuple(map(key_of, label))
-        # Python counts the two times of a repeated hour as equal.
-        return label.astimezone(UTC) if isinstance(label, datetime) and label.tzinfo else label
-
-    if len(places) > 1 and any(places):
-        return np.fromiter((tuple(map(key_of, x, places)) for x in values), object, len(values))
-    return np.fromiter((key_of(x, places[0]) for x in values), object, len(values))
-
-
-def _sorted_distinct(labels: Array) -> tuple[Array, Array]:
+def sorted_distinct(labels: Array) -> tuple[Array, Array]:
     """Where each distinct label first is, in their order; and each label's place in that."""
     order = np.arange(len(labels))
     if labels.dtype.kind not in "OSUT":

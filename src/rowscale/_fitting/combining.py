@@ -79,30 +79,31 @@ def _by_products(
     stack: SummaryStack, matrix: Any, merges: Array, n_threads: int
 ) -> Iterator[tuple[Array, SummaryStack]]:
     """Those of the merges that sums of the members' Gram matrices settle."""
-    factors, p = stack.factors, stack.n_features
-    (k, height, width), has_weight = factors.rows.shape, factors.roots > 0
-    if len(merges) < FEW or FEW * height < p or not has_weight.any():
+    (k, height, width), p = stack.factors.rows.shape, stack.n_features
+    size = (p + 1) * (width + 1)
+    if len(merges) < FEW or FEW * height < p or not has_room(4 * k * size):
         return
-    if not has_room(4 * k * (p + 1) * (width + 1)):
-        return
-    means = np.sort(factors.means.values()[has_weight], axis=0)
     source = Source(None, (), 0, p, width - p, stack.roundoffs, n_threads, 0)
-    members = _Members(factors, Basis.about(means[len(means) // 2]))
-    count = max(64, 8 * BATCH_VALUES // max(k, (p + 1) * (width + 1)))
+    is_sparse = isinstance(matrix, csr_array)
+    count = max(64, p, 8 * BATCH_VALUES // max(size, 1024 if is_sparse else k))
     for start in range(0, len(merges), count):
         numbers = merges[start : start + count]
-        some = matrix[numbers]
-        if isinstance(some, csr_array) and 16 * some.nnz > k * len(numbers):
-            some = some.toarray()
-        yield from settle(_Merges(source, numbers, False, members, some))
+        some, factors = matrix[numbers], stack.factors
+        if is_sparse:  # such as windows, which have few of the members
+            used, places = np.unique(some.indices, return_inverse=True)
+            some = csr_array((some.data, places, some.indptr), (len(numbers), len(used)))
+            some = some.toarray() if 16 * some.nnz > len(numbers) * len(used) else some
+            factors = take(factors, used)
+        if factors.roots.any():
+            yield from settle(_Merges(source, numbers, False, _Members(factors), some))
 
 
 class _Members:
-    """The members' sums of products in a basis. Those in the first basis are kept."""
+    """The members' sums of products in a basis. The first is about their median mean."""
 
-    def __init__(self, factors: Factors, first: Basis) -> None:
-        self.factors, self.first = factors, first
-        self.first_sums = self.sums(first)
+    def __init__(self, factors: Factors) -> None:
+        means = np.sort(factors.means.values()[factors.roots > 0], axis=0)
+        self.factors, self.first = factors, Basis.about(means[len(means) // 2])
 
     def sums(self, basis: Basis) -> tuple[Array, bool]:
         """For each member, `[1, X]` by `[1, X, y]` and y's squares; and if a term is tiny."""
@@ -135,7 +136,7 @@ class _Merges(Batch):
     def sums(self, basis: Basis | None) -> Sums:
         members, multipliers, m = self.members, self.multipliers, len(self.numbers)
         p, width = self.source.n_features, self.source.width
-        each, is_tiny = members.sums(basis) if basis else members.first_sums
+        each, is_tiny = members.sums(basis or members.first)
         totals, squares = np.split(multipliers @ each, [(p + 1) * (width + 1)], axis=1)
         totals = totals.reshape(m, p + 1, width + 1)
         is_served = np.isfinite(totals).all(axis=(1, 2)) & np.isfinite(squares).all(axis=1)

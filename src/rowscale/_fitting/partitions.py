@@ -55,8 +55,8 @@ def _check_pairs(name: str, value: Any, X: Any) -> None:
     if not is_dask(value):
         raise TypeError(
             f"{name} is in memory, so its rows cannot be matched with Dask partitions of "
-            "unknown lengths; take it from the same Dask frame as X, or make them known with "
-            "to_dask_array(lengths=True) or compute_chunk_sizes()"
+            "unknown lengths; pass a column of the same Dask frame as X, or for arrays "
+            "call compute_chunk_sizes()"
         )
     n_own, n_expected = (
         x.npartitions if is_dask_frame(x) else x.numblocks[0] for x in (value, X)
@@ -64,8 +64,8 @@ def _check_pairs(name: str, value: Any, X: Any) -> None:
     if n_own != n_expected:
         raise ValueError(
             f"{name} has {n_own} partitions of rows and X has {n_expected}, so they do not "
-            "pair up; take both from one Dask frame, or make their lengths known with "
-            "to_dask_array(lengths=True) or compute_chunk_sizes()"
+            "pair up; pass both as columns of one Dask frame, not as arrays made from it, or "
+            "for other arrays call compute_chunk_sizes()"
         )
 
 

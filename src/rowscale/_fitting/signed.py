@@ -1,6 +1,7 @@
 """Weight columns with negative weights. Those rows are summed apart, and subtracted last."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -47,7 +48,7 @@ def net_moments(moments: Signed[Moments]) -> Moments:
     )
     if positive.means is None or negative.means is None:
         return Moments(XtX, Xty, yty, weight_sums)
-    means, gaps = _net_means(positive.means, negative.means, np.arange(len(XtX)))
+    means, gaps = _net_means(positive.means, negative.means, partial(name_of_fit, len(XtX)))
     X, y = np.split(gaps * positive.means.roots[:, None], [XtX.shape[-1]], axis=1)
     XtX, Xty = XtX - X[..., None] * X[:, None], Xty - X[..., None] * y[:, None]
     return Moments(XtX, Xty, yty - y * y, weight_sums, *means)
@@ -65,23 +66,39 @@ def solve_signed(
     if summary.negative is None or not len(fits := summary.negative.factors.roots.nonzero()[0]):
         return fit
     positive, negative = summary.positive.of_fits(fits), summary.negative.of_fits(fits)
-    net = _downdated(positive, negative, fits, fit_intercept, as_given=not alpha)
+    net = _downdated(
+        positive,
+        negative,
+        lambda k: name_of_fit(len(fit.rank), fits[k]),
+        fit_intercept,
+        as_given=not alpha,
+    )
     own = solve(net, fit_intercept, alpha, n_threads)
     losses = net_losses(Signed(positive, negative), own.coef, own.intercept)
     return fill(fit, [(fits, own._replace(rss=losses))])
 
 
-def _net_means(positive: Means, negative: Means, numbers: Array) -> tuple[Means, Array]:
+def name_of_fit(n_fits: int, fit: int) -> str:
+    return f"column {fit} of sample_weight" if n_fits > 1 else "the column of sample_weight"
+
+
+def _net_means(
+    positive: Means, negative: Means, names: Callable[[int], str]
+) -> tuple[Means, Array]:
     for k in ((negative.roots > 0) & ~(negative.roots < positive.roots)).nonzero()[0][:1]:
         raise ValueError(
-            f"column {numbers[k]} of sample_weight has negative weights that outweigh its "
+            f"{names(k)} has negative weights that outweigh its "
             "positive ones; its total must be positive"
         )
     return subtract_means(positive, negative)
 
 
 def _downdated(
-    positive: SummaryStack, negative: SummaryStack, numbers: Array, center: bool, as_given: bool
+    positive: SummaryStack,
+    negative: SummaryStack,
+    names: Callable[[int], str],
+    center: bool,
+    as_given: bool,
 ) -> SummaryStack:
     """Rows with the products `A'A - B'B` of X, and of X with y, for A's weights summing to 1.
 
@@ -89,25 +106,26 @@ def _downdated(
     and Van Loan, Matrix Computations, section 6.5.4). The rounding of A is not squared.
     """
     p, plus, minus = positive.n_features, positive.factors, negative.factors
-    means, gaps = _net_means(plus.means, minus.means, numbers)
+    means, gaps = _net_means(plus.means, minus.means, names)
     ratios = (minus.roots / plus.roots)[:, None, None]
     last = gaps[:, None] if center else minus.means.values()[:, None] * ratios
     A, a = np.split(positive.reduced(center, as_given)[0], [p], axis=2)
     B, b = np.split(np.concatenate([minus.rows * ratios, last], axis=1), [p], axis=2)
     norms = np.hypot.reduce(A, axis=1, initial=0)[:, None]
     units = np.where(norms > 0, norms, 1)
-    C = (B / units) @ _pseudo_inverse(A / units)
+    inverse = _pseudo_inverse(A / units)
+    C, null_space = (B / units) @ inverse, np.eye(p) - inverse @ (A / units)
     # Beyond rounding, what B has outside the row space of A is subtracted from nothing.
     noise = np.maximum(positive.roundoffs, positive.tolerance) * np.hypot(
         norms, plus.means.values()[:, None, :p]
     )
-    slack = noise + norms * np.where(norms > 0, noise / units, 0).max(2, initial=0)[..., None]
-    is_definite = (abs(B - C @ A) <= 100 * slack + LEAST_LEFT * norms).all(axis=(1, 2))
+    slack = noise + norms * (np.where(norms > 0, noise / units, 0) @ abs(null_space))
+    is_definite = (abs(B - C @ A) <= 10 * slack + LEAST_LEFT * norms).all(axis=(1, 2))
     left = np.eye(A.shape[1]) - C.mT @ C
     is_definite &= np.linalg.eigvalsh(left).min(axis=1, initial=1) > LEAST_LEFT
     for k in (~is_definite).nonzero()[0][:1]:
         raise ValueError(
-            f"column {numbers[k]} of sample_weight has negative weights that leave the loss "
+            f"{names(k)} has negative weights that leave the loss "
             "with no minimum, since X'SX is not positive definite; drop that column, or the "
             "features that only its negative rows determine"
         )

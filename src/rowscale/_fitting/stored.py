@@ -34,7 +34,8 @@ def to_stored(contents: Contents) -> dict[str, Any]:
         "columns": _encoded(layout.columns),
         "targets": _encoded(layout.targets),
         "groups": labels and _encoded(labels.values),
-        "orders": labels and [_encoded(order) for order in labels.orders],
+        "orders": labels and _encoded(labels.orders),
+        "keys": labels and _encoded(labels.names),
     }
 
 
@@ -49,7 +50,7 @@ def from_stored(state: dict[str, Any]) -> Contents:
     names = _decoded(state["columns"]), _decoded(state["targets"])
     labels = None
     if state["groups"] is not None:
-        labels = Labels(_decoded(state["groups"]), tuple(map(_decoded, state["orders"])))
+        labels = Labels(*(_decoded(state[name]) for name in ("groups", "orders", "keys")))
     layout = Layout(positive.n_features, state["y_shape"], *names)
     return Contents(
         Signed(positive, negative), state["n_rows"], layout, state["is_stack"], labels

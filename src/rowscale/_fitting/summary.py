@@ -16,7 +16,7 @@ from rowscale._fitting.layout import Layout
 from rowscale._fitting.moments import moments_of
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram, Result, shaped_like_y
-from rowscale._fitting.signed import Signed, net_losses, net_moments, solve_signed
+from rowscale._fitting.signed import Signed, name_of_fit, net_losses, net_moments, solve_signed
 from rowscale._fitting.stacks import take
 from rowscale._fitting.stored import from_stored, to_stored
 from rowscale._labels import Labels
@@ -109,8 +109,8 @@ class Summary:
         positive, negative = self._contents.signed
         for k in negative.factors.roots.nonzero()[0][:1] if negative else ():
             raise ValueError(
-                f"column {k} of sample_weight had negative weights, and no rows have a loss "
-                "that may be negative; use lstsq or gram"
+                f"{name_of_fit(len(positive.factors.rows), k)} had negative weights, and no "
+                "rows have a loss that may be negative; use lstsq or gram"
             )
         return self._returned(positive.compress(center))
 
@@ -198,7 +198,7 @@ class Summary:
             if given.shape != (0,):
                 raise TypeError(
                     f"a summary's index is a position, a slice or a mask, not {index!r}; for a "
-                    "label, use s[s.groups == label]"
+                    "label, use s[list(s.groups).index(label)]"
                 )
             given = given.astype(np.intp)
         if given.ndim:

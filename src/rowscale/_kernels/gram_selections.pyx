@@ -265,7 +265,7 @@ cdef class SelectionRows(Gathering):
         cdef Matrix block = take(&arena, n | 1, self.width)
         cdef double* shares = take(&arena, n, 1).data
         cdef double* centre = take(&arena, self.width, 1).data
-        cdef double total = 0, root
+        cdef double total = 0, root, mean, remainder
         if not n:
             for j in range(self.width):
                 self.origins[fit, j] = NAN
@@ -282,8 +282,12 @@ cdef class SelectionRows(Gathering):
         self.read_origin(start + heaviest, &self.origins[fit, 0], arena)
         self.gather(start, n, &self.origins[fit, 0], block.data, block.pitch)
         for j in range(self.width):
-            self.offsets[fit, j] = dot(at(block, 0, j), shares, n)
-            centre[j] = self.offsets[fit, j] / (1 + sqrt(shares[heaviest]))
+            remainder = at(block, heaviest, j)[0]  # a long integer lies beside its origin
+            for i in range(n if remainder else 0):
+                at(block, i, j)[0] -= remainder
+            mean = dot(at(block, 0, j), shares, n)
+            self.offsets[fit, j] = mean + remainder
+            centre[j] = mean / (1 + sqrt(shares[heaviest]))
         for i in range(n):
             if i != heaviest:
                 root = sqrt(shares[i])

@@ -71,8 +71,7 @@ def _way_out(name: str, value: Any) -> str:
         )
     if is_dask_frame(value):
         return (
-            f"only the fits take a Dask frame, and only with X in Dask; pass {name}.compute() "
-            f"or {name}.to_dask_array(lengths=True)"
+            f"only the fits take a Dask frame, and only with X in Dask; pass {name}.compute()"
         )
     hint = "pass a NumPy, SciPy, Dask or Array API array, or a pandas, polars or Arrow frame"
     if hasattr(value, "chunks"):

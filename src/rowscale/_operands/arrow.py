@@ -37,7 +37,7 @@ class ArrowFrame(Frame):
         if types.is_decimal(kind) or types.is_null(kind):
             column = column.cast(pa.float64())
         elif not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
-            self.refuse_column((self.columns or [None])[position], kind)
+            self.refuse_column((self.columns or [0])[position], kind)
         if not column.null_count:
             return Group([position], [np.asarray(column)[:, None]])
         values = np.asarray(column.cast(pa.float64()) if types.is_boolean(kind) else column)
