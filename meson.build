@@ -18,6 +18,7 @@ checked = get_option('boundscheck')
 flags = {
   'gram_basis': fused,
   'gram_tile': fused,  # sums need not keep NumPy's bits
+  'leave_one_out': fused,
   'norm_lines': untrapped,
   'norm_terms': untrapped,
   'reduce_dense': untrapped,
@@ -51,7 +52,7 @@ foreach kernel : [
   'gram_selections', 'gram_sparse', 'gram_tile',
   'norm_lines', 'norm_scatter', 'norm_terms', 'reduce_dense', 'reduce_sparse',
   'scale_dense', 'scale_sparse', 'scale_tile',
-  'grid', 'labels', 'rowscale_pool', 'transpose_sparse', 'write_queue',
+  'grid', 'labels', 'leave_one_out', 'rowscale_pool', 'transpose_sparse', 'write_queue',
 ]
   py.extension_module(
     kernel,

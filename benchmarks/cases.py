@@ -82,6 +82,7 @@ SPARSE_FIT_SHAPES = [
     (300_000, 40, 1000),
     (400_000, 12, 2000),
 ]
+SEARCH_SHAPES = [(M, 12), (400_000, 40), (100_000, 150)]
 WIDE_SHAPE = (500_000, 30, 50_000)
 
 
@@ -279,6 +280,25 @@ GROUPS = {
             for task in ("GridSearchCV", "BaggingRegressor")
         ),
     ],
+    "Searches": [
+        *(
+            case
+            for task in (
+                "LassoCV",
+                "RidgeCV",
+                "RidgeCV, 5 folds,",
+                "RidgeClassifier",
+                "BayesianRidge",
+            )
+            for case in _fits(task, shapes=SEARCH_SHAPES)
+        ),
+        *_fits("ElasticNetCV", shapes=SEARCH_SHAPES[1:2]),
+        *(
+            case
+            for task in ("LassoCV", "RidgeCV", "RidgeCV, 5 folds,", "RidgeClassifier")
+            for case in _sparse_fits(task, "csr", [(50_000, 9, 300)])
+        ),
+    ],
     "Other containers": [
         Case(container, dense, M, 20, options, mode="copy", container=container)
         for container, options in [
@@ -319,6 +339,12 @@ PUBLISHED = {
         *("lstsq wide 1k x 4k", "Ridge one-hot 200k x 10", "Ridge word counts 3k x 100"),
         *("batches dense 500k x 30", "400 cluster draws, dense 100k x 20"),
         *("gram dense 100 x 20", "lstsq dense 100 x 20"),
+    ],
+    "Searching": [
+        *("LassoCV dense 400k x 40", "RidgeCV dense 400k x 40"),
+        *("RidgeCV, 5 folds, dense 400k x 40", "LassoCV dense 100k x 150"),
+        *("LassoCV CSR of 300 columns, 50k x 9", "RidgeClassifier dense 400k x 40"),
+        "BayesianRidge dense 400k x 40",
     ],
 }
 

@@ -8,6 +8,8 @@ from scipy.sparse import csc_matrix, issparse
 
 import rowscale
 
+ALPHAS = np.geomspace(1e-3, 1e3, 13)
+
 
 def ours(case, X, y, weights):
     if case.task == "gram":
@@ -93,10 +95,17 @@ def _fit(case, X, y, weights, context, **parameters):
         "Ridge": linear_model.Ridge(),
         "Lasso": linear_model.Lasso(0.01),
         "ElasticNet": linear_model.ElasticNet(0.01),
+        "LassoCV": linear_model.LassoCV(),
+        "ElasticNetCV": linear_model.ElasticNetCV(),
+        "RidgeCV": linear_model.RidgeCV(ALPHAS),
+        "RidgeCV, 5 folds,": linear_model.RidgeCV(ALPHAS, cv=5),
+        "RidgeClassifier": linear_model.RidgeClassifier(),
+        "BayesianRidge": linear_model.BayesianRidge(),
         "GridSearchCV": GridSearchCV(linear_model.Ridge(), {"alpha": [0.1, 10, 1000]}),
         "BaggingRegressor": BaggingRegressor(linear_model.LinearRegression(), random_state=0),
     }.get(case.task, linear_model.LinearRegression())
-    model.set_params(**parameters)
+    model.set_params(**{x: parameters[x] for x in parameters.keys() & model.get_params()})
+    y = y > np.median(y) if case.task == "RidgeClassifier" else y
 
     def call():
         model.fit(X, y, sample_weight=weights)

@@ -1,8 +1,9 @@
-"""Run check_estimator, and scikit-learn's own tests of the four models under the patch.
+"""Run check_estimator, and scikit-learn's own tests of our models under the patch.
 
-Their inputs are too small to gain from one pass, so that route is forced on.
+Their inputs are too small to gain from one pass, so our routes are forced on.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -12,26 +13,38 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 import rowscale.sklearn
-from rowscale.sklearn import _choice, _fit
+from rowscale.sklearn import _choice
 
 MODULES = [
     "test_base",
+    "test_bayes",
     "test_ridge",
     "test_coordinate_descent",
     "test_sparse_coordinate_descent",
 ]
-SELECTION = "not (gcv or ridgecv or ridge_cv or classifier or multi_task)"  # of other models
+SELECTION = "not (multi_task or test_ard)"  # of other models
 EXCLUDED = {
-    "Ridge": {
-        "check_non_transformer_estimators_n_iter": "the stock Ridge fails it: n_iter_ is None"
-    },
+    name: {
+        "check_non_transformer_estimators_n_iter": "the stock model fails it: n_iter_ is None"
+    }
+    for name in ("Ridge", "RidgeClassifier")
 }
 
 _choice.LEAST_VALUES, _choice.LEAST_HEIGHT = 0, 1
-fitted, adopt = [], _fit._adopt
-_fit._adopt = lambda *arguments: fitted.append(None) or adopt(*arguments)
+fitted = []
 
-for name in ("LinearRegression", "Ridge", "Lasso", "ElasticNet"):
+
+class Routes(logging.Handler):
+    def emit(self, record):
+        if "the stock fit" not in record.getMessage():
+            fitted.append(record)
+
+
+logger = logging.getLogger("rowscale")
+logger.addHandler(Routes())
+logger.setLevel(logging.DEBUG)
+
+for name in filter(lambda name: name[0].isupper(), rowscale.sklearn.__all__):
     with warnings.catch_warnings(action="ignore"):
         model = getattr(rowscale.sklearn, name)()
         check_estimator(model, expected_failed_checks=EXCLUDED.get(name))

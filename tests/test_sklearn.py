@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 import rowscale.sklearn as ours
-from rowscale.sklearn import _choice, _fit, patch, patched, unpatch
+from rowscale.sklearn import _choice, _routes, patch, patched, unpatch
 
 from .designs import design
 from .exact import exact_fit, exact_loss
@@ -67,9 +67,13 @@ def stock():
 
 @pytest.fixture
 def one_pass(monkeypatch):
-    """The models that were fitted in one pass."""
-    models, adopt = [], _fit._adopt
-    monkeypatch.setattr(_fit, "_adopt", lambda *x: models.append(x[0]) or adopt(*x))
+    """The models that took a route of ours."""
+    models, note = [], _routes.validate_data
+    monkeypatch.setattr(
+        _routes,
+        "validate_data",
+        lambda *x, **options: models.append(x[0]) or note(*x, **options),
+    )
     return models
 
 

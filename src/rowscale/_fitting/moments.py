@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from rowscale._fitting.factors import Factors, Picks, SummaryStack, empty_factors
 from rowscale._fitting.means import Means
@@ -76,8 +77,17 @@ def moments_of(stack: SummaryStack, center: bool) -> Moments:
         means = np.where(roots > 0, factors.origins + factors.offsets, 0)
         rows = np.concatenate([rows, means[:, None]], axis=1)
     X, y = np.split(rows * roots[..., None], [p], axis=2)
-    XtX, yty = X.mT @ X, (y * y).sum(axis=1) + (factors.residuals * roots) ** 2
-    moments = XtX / 2 + XtX.mT / 2, X.mT @ y, yty, factors.weight_sums.copy()
+    if len(X) == 1 and X.size:  # NumPy's BLAS would spin its threads against SciPy's LAPACK
+        lower = blas.dsyrk(1, X[0].T).T
+        XtX, Xty = (
+            np.add(lower, np.tril(lower, -1).T, order="C")[None],
+            np.einsum("kij,kit->kjt", X, y),
+        )
+    else:
+        XtX, Xty = X.mT @ X, X.mT @ y
+        XtX = XtX / 2 + XtX.mT / 2
+    yty = (y * y).sum(axis=1) + (factors.residuals * roots) ** 2
+    moments = XtX, Xty, yty, factors.weight_sums.copy()
     return Moments(*moments, *(factors.means if center else ()))
 
 

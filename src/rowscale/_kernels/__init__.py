@@ -31,6 +31,7 @@ Reductions and checks run at once, and write nothing of the caller's:
     groups                  labels, and then gram_selections
     from sums to a factor   factor_passes, an each_fit job on matrices
     merges and solves       factor_stacks, with factor_rank and factor_solve for each fit
+    leaving each row out    leave_one_out
     steps of a sparse fit   gram_sparse.NormalProduct
     index arrays            check_indices.scan, check_duplicates
     shared memory           check_overlap

@@ -7,9 +7,26 @@ from typing import Any
 from sklearn import linear_model
 
 from rowscale._threads import no_fork
-from rowscale.sklearn._fit import in_one_pass, sparing_X
+from rowscale.sklearn._fit import fit_bayesian_ridge, fit_classifier, fit_regressor
+from rowscale.sklearn._net_search import search_net, sparing_X
+from rowscale.sklearn._ridge_search import search_ridge
+from rowscale.sklearn._routes import routed
 
-__all__ = ["ElasticNet", "Lasso", "LinearRegression", "Ridge", "patch", "patched", "unpatch"]
+__all__ = [
+    "BayesianRidge",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+    "patch",
+    "patched",
+    "unpatch",
+]
 
 
 class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
@@ -23,34 +40,67 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     2.1429
     """
 
-    fit = in_one_pass(linear_model.LinearRegression.fit)
+    fit = routed(fit_regressor, linear_model.LinearRegression.fit)
 
 
 class Ridge(linear_model.Ridge):  # type: ignore[misc]
     """`sklearn.linear_model.Ridge`, fitted in one pass where that is faster."""
 
-    fit = in_one_pass(linear_model.Ridge.fit)
+    fit = routed(fit_regressor, linear_model.Ridge.fit)
 
 
 class ElasticNet(linear_model.ElasticNet):  # type: ignore[misc]
     """`sklearn.linear_model.ElasticNet`, fitted in one pass where that is faster."""
 
-    fit = in_one_pass(linear_model.ElasticNet.fit)
+    fit = routed(fit_regressor, linear_model.ElasticNet.fit)
 
 
 class Lasso(linear_model.Lasso):  # type: ignore[misc]
     """`sklearn.linear_model.Lasso`, fitted in one pass where that is faster."""
 
-    fit = in_one_pass(linear_model.Lasso.fit)
+    fit = routed(fit_regressor, linear_model.Lasso.fit)
+
+
+class BayesianRidge(linear_model.BayesianRidge):  # type: ignore[misc]
+    """`sklearn.linear_model.BayesianRidge`, fitted in one pass where that is faster."""
+
+    fit = routed(fit_bayesian_ridge, linear_model.BayesianRidge.fit)
+
+
+class RidgeClassifier(linear_model.RidgeClassifier):  # type: ignore[misc]
+    """`sklearn.linear_model.RidgeClassifier`, fitted in one pass where that is faster."""
+
+    fit = routed(fit_classifier, linear_model.RidgeClassifier.fit)
+
+
+class RidgeCV(linear_model.RidgeCV):  # type: ignore[misc]
+    """`sklearn.linear_model.RidgeCV`, searched on summaries where that is faster."""
+
+    fit = routed(search_ridge, linear_model.RidgeCV.fit)
+
+
+class RidgeClassifierCV(linear_model.RidgeClassifierCV):  # type: ignore[misc]
+    """`sklearn.linear_model.RidgeClassifierCV`, searched on summaries where that is faster."""
+
+    fit = routed(search_ridge, linear_model.RidgeClassifierCV.fit)
+
+
+class ElasticNetCV(linear_model.ElasticNetCV):  # type: ignore[misc]
+    """`sklearn.linear_model.ElasticNetCV`, searched on summaries where that is faster."""
+
+    fit = routed(
+        search_net, linear_model.ElasticNetCV.fit, sparing_X(linear_model.ElasticNetCV.fit)
+    )
+
+
+class LassoCV(linear_model.LassoCV):  # type: ignore[misc]
+    """`sklearn.linear_model.LassoCV`, searched on summaries where that is faster."""
+
+    fit = routed(search_net, linear_model.LassoCV.fit, sparing_X(linear_model.LassoCV.fit))
 
 
 _FITS: dict[type, Callable[..., Any]] = {
-    linear_model.LinearRegression: LinearRegression.fit,
-    linear_model.Ridge: Ridge.fit,
-    linear_model.ElasticNet: ElasticNet.fit,
-    linear_model.Lasso: Lasso.fit,
-    linear_model.ElasticNetCV: sparing_X(linear_model.ElasticNetCV.fit),
-    linear_model.LassoCV: sparing_X(linear_model.LassoCV.fit),
+    getattr(linear_model, name): globals()[name].fit for name in __all__ if name[0].isupper()
 }
 _replaced: dict[Any, Any] = {}  # each patched class's own fit, or None if it inherits one
 _open_blocks = 0

@@ -1,6 +1,6 @@
 """Which fits take one pass: those that gain, and whose input scikit-learn would accept."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -10,58 +10,96 @@ from sklearn.utils import check_array
 from rowscale._arguments import read_rows, read_vector
 from rowscale._fitting import iterative
 from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.passes import settle
 from rowscale._fitting.sources import Source, read_source
 from rowscale._operands import Dense
 from rowscale._operands.frame import Frame
 from rowscale._threads import Threads, read_threads
-from rowscale._validation import Array
+from rowscale._validation import Array, is_from
+from rowscale.sklearn._routes import DeclinedError
 
 LEAST_VALUES = 40_000  # in X; below, the second round of checks costs more than it saves
 LEAST_HEIGHT = 8  # rows for each column
 LEAST_DEPTH = 10  # values for each column of wide sparse X; with fewer, reading X costs little
 USUAL_STEPS = 18  # what an iteration to scikit-learn's default tolerances costs, set-up and all
+WIDEST = 500  # columns of float64; beyond, the Gram matrix is most of a stock `Ridge` too
+WIDEST_SEARCH = 1000
 
 
-def read_input(
-    model: Any, X: Any, y: Any, sample_weight: Any
-) -> tuple[SingleFit, Array] | None:
-    """The fit, and an empty array of its dtype and y's shape; or None."""
-    is_sparse = scipy.sparse.issparse(X)
+class Data(NamedTuple):
+    rows: SingleFit
+    like: Array  # it has no rows, but the dtype of the stock fit and the other axes of y
+    center: bool
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.rows.source.matrix is not None
+
+
+def decline_if(condition: object, reason: str) -> None:
+    if condition:
+        raise DeclinedError(reason)
+
+
+def check_size(X: Any) -> None:
     shape: tuple[int, ...] = getattr(X, "shape", ())
-    if len(shape) != 2 or 0 in shape or not _takes_parameters(model, X):
-        return None
-    if (X.nnz if is_sparse else shape[0] * shape[1]) < LEAST_VALUES:
-        return None
-    if is_sparse and shape[0] < shape[1] and X.nnz < LEAST_DEPTH * shape[1]:
-        return None
+    is_sparse = scipy.sparse.issparse(X)
+    decline_if(len(shape) != 2 or 0 in shape, "X is no 2-D array, or is empty")
+    decline_if((X.nnz if is_sparse else shape[0] * shape[1]) < LEAST_VALUES, "X is small")
+    if is_sparse:
+        decline_if(X.format not in ("csr", "csc"), "sparse X is neither CSR nor CSC")
+        is_shallow = shape[0] < shape[1] and X.nnz < LEAST_DEPTH * shape[1]
+        decline_if(is_shallow, "X has few values for each column")
+
+
+def read_data(
+    model: Any, X: Any, y: Any, sample_weight: Any, converts_twice: bool = False
+) -> Data:
+    """The stock fit may first convert X to any numeric dtype, and only then to floats."""
+    decline_if(not isinstance(model.fit_intercept, bool | np.bool_), "a parameter is invalid")
+    check_size(X)
     try:
         # As arrays, since scikit-learn matches rows by position.
         targets = np.asarray(y)
         given = np.asarray(1.0 if sample_weight is None else sample_weight)
-        if targets.dtype.kind not in "fiub" or given.ndim != (sample_weight is not None):
-            return None
-        operands = read_rows(X, targets, read_threads(None))
-        if not (
-            is_sparse or type(X) in (np.ndarray, np.memmap) or isinstance(operands[0], Frame)
-        ):
-            return None
-        dtype = _dtype_of(model, X, is_frame=isinstance(operands[0], Frame))
-        if (
-            dtype is None
-            or not targets.size
-            or not (is_sparse or _is_tall(model, shape, dtype))
-        ):
-            return None
-        if dtype == np.float32 and not 1e-30 < given.max() < 1e30:
-            return None  # the stock fit rounds the weights to that
+        decline_if(targets.dtype.kind not in "fiub" or not targets.size, "y is not numeric")
+        decline_if(given.ndim != (sample_weight is not None), "the weights are not 1-D")
+        design, response = operands = read_rows(X, targets, read_threads(None))
+        is_frame = isinstance(design, Frame)
+        is_array = scipy.sparse.issparse(X) or type(X) in (np.ndarray, np.memmap)
+        decline_if(not (is_frame or is_array), f"X is a {type(X).__name__}")
+        dtype = _dtype_of(X, is_frame, converts_twice)
+        decline_if(design.has_missing(), "X has a missing value")
+        is_extreme = dtype == np.float32 and not 1e-30 < given.max() < 1e30
+        decline_if(is_extreme, "the weights are beyond float32")
         weights = read_vector("sample_weight", given, operands, 0).for_means()
-        source = read_source(operands[0], operands[1], weights)
-    except (TypeError, ValueError):
-        return None
-    if not (given.all() or _is_finite(source)):  # we would overlook a NaN of weight zero
-        return None
-    fit = SingleFit(source, np.zeros(1, np.intp), False, weights)
-    return fit, np.empty((0, *targets.shape[1:]), dtype)
+        source = read_source(design, response, weights)
+    except (TypeError, ValueError) as error:
+        raise DeclinedError(error) from None
+    # We would overlook a NaN of weight zero.
+    decline_if(not (given.all() or _is_finite(source)), "X or y is not finite")
+    rows = SingleFit(source, np.zeros(1, np.intp), False, weights)
+    return Data(rows, np.empty((0, *targets.shape[1:]), dtype), bool(model.fit_intercept))
+
+
+def summarised(
+    data: Data, rows: SingleFit | None = None, least_alpha: float = 0
+) -> SummaryStack:
+    """Of all the rows, or of some."""
+    try:
+        ((_, summary),) = settle(rows or data.rows, least_alpha=least_alpha)
+    except ValueError as error:
+        raise DeclinedError(error) from None
+    triangle, residuals, *_, (weight_sum,) = summary.factors
+    squares = np.einsum("kij,kij", triangle, triangle) + (residuals**2).sum()
+    if not data.center:
+        squares += (summary.factors.means.values() ** 2).sum()
+    is_in_range = (
+        0 < weight_sum < np.inf and squares * weight_sum < np.finfo(data.like.dtype).max
+    )
+    decline_if(not is_in_range, "its squares overflow, for which it has its own words")
+    return summary
 
 
 def should_iterate(model: Any, fit: SingleFit) -> bool:
@@ -71,44 +109,55 @@ def should_iterate(model: Any, fit: SingleFit) -> bool:
     return iterative.summary_cost(fit) > USUAL_STEPS
 
 
-def should_compress(fit: SingleFit) -> bool:
-    is_tall = fit.source.n_rows > LEAST_HEIGHT * fit.source.n_features
-    return is_tall and iterative.summary_cost(fit) <= 2 * USUAL_STEPS
+def check_tall(shape: tuple[int, ...], widest: float) -> None:
+    decline_if(shape[0] <= LEAST_HEIGHT * shape[1], "X has few rows for each column")
+    decline_if(shape[1] > widest, "X is too wide to gain")
 
 
-def _is_tall(model: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-    """Beyond these widths, the Gram matrix is most of the stock fit too, or more than it."""
-    widest = (1000 if isinstance(model, LinearRegression) else 500) // (8 // dtype.itemsize)
-    return shape[0] > LEAST_HEIGHT * shape[1] and shape[1] <= widest
+def check_single_fit_gains(model: Any, data: Data) -> None:
+    source = data.rows.source
+    widest = WIDEST * (1 + isinstance(model, LinearRegression)) * data.like.itemsize / 8
+    check_tall((source.n_rows, source.n_features), np.inf if data.is_sparse else widest)
+    is_costly = data.is_sparse and iterative.summary_cost(data.rows) > 2 * USUAL_STEPS
+    decline_if(is_costly, "X is too wide to gain")
 
 
-def _takes_parameters(model: Any, X: Any) -> bool:
-    """The stock solver checks the rest, on the compressed data."""
-    if not isinstance(model.fit_intercept, bool | np.bool_):
-        return False
+def check_parameters(model: Any, X: Any) -> None:
+    """Of a single fit. The stock solver checks the rest, on the summary's rows."""
     is_sparse = scipy.sparse.issparse(X)
-    if is_sparse and (X.format not in ("csr", "csc") or model.positive is not False):
-        return False
-    if isinstance(model, ElasticNet):  # coordinate descent reads CSC as it is
-        takes_X = not is_sparse or (X.format == "csr" and X.indices.dtype == np.int32)
+    decline_if(is_sparse and model.positive is not False, "X is sparse, and `positive` is set")
+    if isinstance(model, ElasticNet):
+        decline_if(is_sparse and X.format != "csr", "coordinate descent reads CSC as it is")
+        check_descent(model, X, bool, np.bool_)
         if not model.copy_X and isinstance(X, np.ndarray) and X.flags.f_contiguous:
             n, p = X.shape  # the stock fit then holds only a few values a row
-            takes_X = 8 * p * p + 1400 * p < 2 * n
-        return takes_X and isinstance(model.precompute, bool | np.bool_)
+            decline_if(8 * p * p + 1400 * p >= 2 * n, "it needs less memory with copy_X=False")
     if isinstance(model, Ridge):  # the stochastic solvers sample rows
         solvers = ["auto", "lsqr", "sparse_cg"] + ["cholesky", "svd", "lbfgs"] * (not is_sparse)
-        return isinstance(model.solver, str) and model.solver in solvers
-    return True
+        is_known = isinstance(model.solver, str) and model.solver in solvers
+        decline_if(not is_known, f"the solver is {model.solver!r}")
 
 
-def _dtype_of(model: Any, X: Any, is_frame: bool) -> np.dtype[Any] | None:
+def check_descent(model: Any, X: Any, *precomputes: type) -> None:
+    decline_if(not isinstance(model.precompute, precomputes), "a Gram matrix is given")
+    decline_if(
+        scipy.sparse.issparse(X) and X.indices.dtype != np.int32, "it refuses long indices"
+    )
+
+
+def _dtype_of(X: Any, is_frame: bool, converts_twice: bool) -> np.dtype[Any]:
     """What the stock fit computes in, which for frames depends on the release."""
-    if is_frame and any(hasattr(dtype, "na_value") for dtype in set(X.dtypes)):
-        return None  # pandas' extension dtypes, which may be sparse
-    if not is_frame and X.dtype.kind not in "iub" and X.dtype not in (np.float32, np.float64):
-        return None
-    head = X.head(1) if is_frame else np.zeros((1, 1), X.dtype)
-    if isinstance(model, LinearRegression):  # it converts in two steps
+    if is_pandas := is_from(type(X), "pandas", "DataFrame"):
+        is_sparse = any(
+            is_from(type(dtype), "pandas", "SparseDtype") for dtype in set(X.dtypes)
+        )
+        decline_if(is_sparse, "X has sparse columns")
+    if not is_frame:
+        is_plain = X.dtype.kind in "iub" or X.dtype in (np.float32, np.float64)
+        decline_if(not is_plain, f"X has the dtype {X.dtype}")
+    rows = X.iloc if is_pandas else X
+    head = rows[:1] if is_frame else np.zeros((1, 1), X.dtype)
+    if converts_twice:
         head = check_array(head, ensure_all_finite=False)
     dtype: np.dtype[Any] = check_array(
         head, dtype=[np.float64, np.float32], ensure_all_finite=False

@@ -1,187 +1,186 @@
-"""A fit that summarises the data. A direct solver gives the summary's exact solution, and any
-other is scikit-learn's own, on the few rows of the summary.
+"""Single fits from a summary. A direct solver gives its exact solution, and any other is
+scikit-learn's own, on its few rows.
 """
 
-import copy
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 import sklearn
 from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
-from sklearn.utils.validation import validate_data
 
-from rowscale._fitting.batches import SingleFit
 from rowscale._fitting.factors import SummaryStack
-from rowscale._fitting.passes import settle
 from rowscale._fitting.solve import solve
 from rowscale._fitting.stacks import take
 from rowscale._validation import Array
-from rowscale.sklearn._choice import read_input, should_compress, should_iterate
+from rowscale.sklearn import _choice
+from rowscale.sklearn._choice import Data, decline_if, read_data, summarised
+from rowscale.sklearn._classes import Classes
 from rowscale.sklearn._iterate import iterate
-
-Method = Callable[..., Any]
-_OF_THE_INPUT = "n_features_in_", "feature_names_in_"
+from rowscale.sklearn._routes import Call, DeclinedError, Method
 
 
-class Task(NamedTuple):
-    model: Any  # a copy with no intercept, so that the user's is untouched until the end
-    stock_fit: Method
-    center: bool
-    like: Array  # it has no rows, but the dtype of the fit and the other axes of y
-    is_sparse: bool
+def fit_regressor(call: Call, converts_twice: bool = False) -> str:
+    model, stock_fit, X, y, sample_weight, options = call
+    decline_if(options, "it has further arguments")
+    _choice.check_size(X)
+    _choice.check_parameters(model, X)
+    data = read_data(
+        model, X, y, sample_weight, converts_twice or isinstance(model, LinearRegression)
+    )
+    if (
+        data.is_sparse
+        and not isinstance(model, ElasticNet)
+        and _choice.should_iterate(model, data.rows)
+    ):
+        try:
+            coef, means = iterate(
+                model, data.rows, data.center, _fit_token(model, stock_fit, data)
+            )
+        except (TypeError, ValueError) as error:
+            raise DeclinedError(error) from None
+        set_model(model, data, coef, means)
+        return "conjugate gradients, with one pass a step"
+    _choice.check_single_fit_gains(model, data)
+    fit_summary(model, stock_fit, data, summarised(data, least_alpha=_least_alpha(model)))
+    return "one pass"
 
 
-def in_one_pass(stock_fit: Method) -> Method:
-    @wraps(stock_fit)  # metadata routing reads the signature
-    def fit(
-        self: Any, X: Any, y: Any, sample_weight: Any = None, *more: Any, **options: Any
-    ) -> Any:
-        if not (more or options) and (data := read_input(self, X, y, sample_weight)):
-            small, (rows, like) = copy.copy(self), data
-            small.fit_intercept = False
-            task = Task(small, stock_fit, self.fit_intercept, like, scipy.sparse.issparse(X))
-            if (means := _fit_small(task, rows)) is not None:
-                validate_data(
-                    self, X, y, skip_check_array=True
-                )  # notes the features, or raises
-                _adopt(self, small, means, like)
-                return self
-        return stock_fit(self, X, y, sample_weight, *more, **options)
-
-    return fit
+def fit_classifier(call: Call) -> str:
+    """It is a ridge fit to -1 or 1 for each class."""
+    _choice.check_size(call.X)
+    classes, parameters = Classes(call), call.model.get_params()
+    regressor = Ridge(**{name: parameters[name] for name in Ridge().get_params()})
+    classes.fit_token(call.model, call.stock_fit, call.X)
+    way = fit_regressor(
+        Call(regressor, Ridge.fit, call.X, classes.signs, classes.weights, call.options), True
+    )
+    vars(call.model).update(vars(regressor))
+    return way
 
 
-def sparing_X(stock_fit: Method) -> Method:
-    """With weights and no intercept, the stock cross-validated fits overwrite a dense X."""
+def fit_bayesian_ridge(call: Call) -> str:
+    """The evidence depends only on the weight sum, the means and the products."""
+    model, stock_fit, X, y, sample_weight, options = call
+    decline_if(options or scipy.sparse.issparse(X), "it refuses sparse X and further arguments")
+    data = read_data(model, X, y, sample_weight)
+    decline_if(data.like.ndim != 1, "y is not 1-D")
+    _choice.check_tall(X.shape, _choice.WIDEST_SEARCH)
+    factors, p = take(summarised(data).factors, 0), X.shape[1]
+    means, n = factors.origins + factors.offsets, p + 2
+    rows = np.zeros((n, p + 1))
+    rows[: len(factors.rows)], rows[p, p] = factors.rows, factors.residuals[0]
+    # A reflection that takes the last, empty row to the mean centres the rows.
+    normal = np.full(n, n**-0.5) - np.eye(1, n, n - 1)[0]
+    rows -= np.outer(normal, normal @ rows) * (2 / (normal @ normal))
+    rows = (rows * np.sqrt(n) + (0 if data.center else means)).astype(data.like.dtype)
+    stock_fit(model, rows[:, :p], rows[:, p], np.full(n, factors.weight_sums / n))
+    if data.center:
+        model.X_offset_ = means[:p].astype(data.like.dtype)
+    set_model(model, data, None, means)
+    return "one pass"
 
-    @wraps(stock_fit)
-    def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
-        is_at_risk = sample_weight is not None and not self.fit_intercept
-        if is_at_risk and not scipy.sparse.issparse(X):
-            X = np.array(X) if isinstance(X, np.memmap) else copy.deepcopy(X)
-        return stock_fit(self, X, y, sample_weight, **options)
 
-    return fit
-
-
-@np.errstate(all="ignore")
-def _fit_small(task: Task, rows: SingleFit) -> Array | None:
-    """Fit with no intercept, and return the means; or None, to leave it to the stock fit."""
-    model = task.model
-    try:
-        if task.is_sparse and should_iterate(model, rows):
-            alphas = _fit_token(task, rows.source.n_targets)
-            coef, means = iterate(model, rows, task.center, alphas)
-            _set_coef(model, coef)
-            return means
-        if task.is_sparse and not should_compress(rows):
-            return None
-        ((_, summary),) = settle(rows, least_alpha=_least_alpha(model))
-    except (TypeError, ValueError):
-        return None
-    if not _is_in_range(summary, task):
-        return None  # the stock fit overflows too, and has its own words for that
+def fit_summary(model: Any, stock_fit: Method, data: Data, summary: SummaryStack) -> None:
+    coef = None
     if isinstance(model, ElasticNet) or model.positive is not False:
-        _fit_stock(task, summary)
+        _fit_stock(model, stock_fit, data, summary)
     elif isinstance(model, LinearRegression):
-        _fit_unpenalised(task, summary, rows.source.n_rows)
+        coef = _fit_unpenalised(model, stock_fit, data, summary)
     elif model.solver in ("auto", "cholesky", "svd"):
-        _fit_ridge(task, summary)
+        coef = ridge_coef(summary, data.center, _fit_token(model, stock_fit, data))
     else:
-        _fit_stock(task, summary)
-    return summary.factors.means.values()[0]
+        _fit_stock(model, stock_fit, data, summary)
+    set_model(model, data, coef, summary.factors.means.values()[0])
+
+
+def ridge_coef(summary: SummaryStack, center: bool, alphas: Array) -> Array:
+    """Each target has its own penalty."""
+    coef = np.empty((summary.n_features, len(alphas)))
+    for alpha in np.unique(alphas):
+        own = alphas == alpha
+        coef[:, own] = solve(summary.of_targets(own), center, alpha).coef[0]
+    return coef
+
+
+def set_model(model: Any, data: Data, coef: Array | None, means: Array) -> None:
+    """A small stock fit has left the shapes and dtypes, and the coefficients unless given."""
+    if coef is not None:
+        model.coef_ = coef.T.reshape(*model.coef_.shape[:-1], -1).astype(model.coef_.dtype)
+    if data.center:
+        model.coef_ = model.coef_.astype(data.like.dtype, copy=False)
+        X_offset, y_offset = np.split(means, model.coef_.shape[-1:])
+        intercept = y_offset.reshape(data.like.shape[1:]) - np.einsum(
+            "j,...j", X_offset, model.coef_
+        )
+        model.intercept_ = intercept.astype(data.like.dtype)
+
+
+def token_input(data: Data) -> tuple[Any, Array]:
+    """A tiny stock fit to this checks the parameters, and shows what attributes it makes."""
+    X = np.eye(2, dtype=data.like.dtype)
+    y = np.ones((2, *data.like.shape[1:]), data.like.dtype)
+    return scipy.sparse.csr_array(X) if data.is_sparse else X, y
+
+
+def _fit_token(model: Any, stock_fit: Method, data: Data) -> Array:
+    """Return each target's alpha."""
+    model.fit_intercept = False
+    stock_fit(model, *token_input(data))
+    alphas = np.ravel(model.alpha if isinstance(model, Ridge) else 0)
+    return np.broadcast_to(alphas, data.rows.source.n_targets)
 
 
 def _least_alpha(model: Any) -> float:
     """The ridge penalty that the summary must serve. An elastic net stops at `tol` anyway."""
     if isinstance(model, ElasticNet):
         return np.inf
-    is_rough = isinstance(model, Ridge) and model.solver != "svd"
-    return max(0.0, np.asarray(model.alpha, float).min()) if is_rough else 0.0
+    if not isinstance(model, Ridge) or model.solver == "svd":
+        return 0.0
+    try:
+        return max(0.0, np.asarray(model.alpha, float).min())
+    except (TypeError, ValueError):
+        raise DeclinedError("alpha is invalid") from None
 
 
-def _is_in_range(summary: SummaryStack, task: Task) -> bool:
-    rows, residuals, *_, (weight_sum,) = summary.factors
-    squares = np.einsum("kij,kij", rows, rows) + (residuals**2).sum()
-    if not task.center:
-        squares += (summary.factors.means.values() ** 2).sum()
-    return bool(
-        0 < weight_sum < np.inf and squares * weight_sum < np.finfo(task.like.dtype).max
+def _fit_stock(model: Any, stock_fit: Method, data: Data, summary: SummaryStack) -> None:
+    like, p = data.like, summary.n_features
+    # With no penalty to hold them, dependent features must stay exactly so, and in float64.
+    is_unpenalised = isinstance(model, LinearRegression)
+    small = take(summary.compress(data.center, as_given=is_unpenalised), 0)
+    # Elastic nets average the loss, over the weights there and over the rows here.
+    scale = np.sqrt((p + 1) / small.weight_sum) if isinstance(model, ElasticNet) else 1
+    dtype = np.float64 if is_unpenalised else like.dtype
+    X, y = (np.zeros((p + 1, rows.shape[1]), dtype) for rows in small[:2])
+    X[: len(small.X)], y[: len(small.y)] = small.X * scale, small.y * scale
+    model.fit_intercept = False
+    stock_fit(
+        model,
+        scipy.sparse.csr_array(X) if data.is_sparse else X,
+        y.reshape(-1, *like.shape[1:]),
     )
 
 
-def _fit_stock(task: Task, summary: SummaryStack) -> None:
-    model, like, p = task.model, task.like, summary.n_features
-    # With no penalty to hold them, dependent features must stay exactly so, and in float64.
-    is_unpenalised = isinstance(model, LinearRegression)
-    data = take(summary.compress(task.center, as_given=is_unpenalised), 0)
-    # Elastic nets average the loss, over the weights there and over the rows here.
-    scale = np.sqrt((p + 1) / data.weight_sum) if isinstance(model, ElasticNet) else 1
-    dtype = np.float64 if is_unpenalised else like.dtype
-    X, y = (np.zeros((p + 1, rows.shape[1]), dtype) for rows in data[:2])
-    X[: len(data.X)], y[: len(data.y)] = data.X * scale, data.y * scale
-    given = scipy.sparse.csr_array(X) if task.is_sparse else X
-    task.stock_fit(model, given, y.reshape(-1, *like.shape[1:]))
-
-
-def _fit_token(task: Task, n_targets: int) -> Array:
-    """A tiny stock fit checks the parameters, and shows the attributes' shapes and dtypes.
-
-    Return each target's alpha.
-    """
-    model, like = task.model, task.like
-    token = np.eye(2, dtype=like.dtype)
-    given = scipy.sparse.csr_array(token) if task.is_sparse else token
-    task.stock_fit(model, given, np.ones((2, *like.shape[1:]), like.dtype))
-    return np.broadcast_to(np.ravel(model.alpha if isinstance(model, Ridge) else 0), n_targets)
-
-
-def _fit_ridge(task: Task, summary: SummaryStack) -> None:
-    alphas = _fit_token(task, summary.factors.residuals.shape[1])
-    coef = np.empty((summary.n_features, len(alphas)))
-    for alpha in np.unique(alphas):
-        own = alphas == alpha
-        coef[:, own] = solve(summary.of_targets(own), task.center, alpha).coef[0]
-    _set_coef(task.model, coef)
-
-
-def _fit_unpenalised(task: Task, summary: SummaryStack, n_rows: int) -> None:
+def _fit_unpenalised(model: Any, stock_fit: Method, data: Data, summary: SummaryStack) -> Array:
     """The stock fit drops small singular values, and with them any feature in small units.
 
     Here the same cut applies to features of unit norm.
     """
-    model, p = task.model, summary.n_features
-    _fit_token(task, summary.factors.residuals.shape[1])
-    if not task.is_sparse:
+    p = summary.n_features
+    _fit_token(model, stock_fit, data)
+    if not data.is_sparse:
         singular = np.zeros(p)
-        found = scipy.linalg.svdvals(summary.compress(task.center).X[0], check_finite=False)[:p]
+        found = scipy.linalg.svdvals(summary.compress(data.center).X[0], check_finite=False)[:p]
         singular[: len(found)] = found
         model.singular_ = singular.astype(model.singular_.dtype)
         is_by_rows = sklearn.__version__.startswith("1.8.")  # which has no `tol` for dense X
-        cut = n_rows * np.finfo(task.like.dtype).eps if is_by_rows else model.tol
-        if singular[-1] <= cut * singular[0]:
-            summary = summary.coarsened(cut, task.center)
-    fit = solve(summary, task.center, 0)
-    _set_coef(model, fit.coef[0])
-    if not task.is_sparse:
-        model.rank_ = type(model.rank_)(fit.rank[0])
-
-
-def _set_coef(model: Any, coef: Array) -> None:
-    model.coef_ = coef.T.reshape(*model.coef_.shape[:-1], -1).astype(model.coef_.dtype)
-
-
-def _adopt(model: Any, small: Any, means: Array, like: Array) -> None:
-    names = [name for name in vars(small) if name.endswith("_") and name[0] != "_"]
-    vars(model).update({x: getattr(small, x) for x in names if x not in _OF_THE_INPUT})
-    if model.fit_intercept:
-        model.coef_ = model.coef_.astype(like.dtype, copy=False)
-        X_offset, y_offset = np.split(means, model.coef_.shape[-1:])
-        intercept = y_offset.reshape(like.shape[1:]) - np.einsum(
-            "j,...j", X_offset, model.coef_
+        cut = (
+            data.rows.source.n_rows * np.finfo(data.like.dtype).eps if is_by_rows else model.tol
         )
-        model.intercept_ = intercept.astype(like.dtype)
+        if singular[-1] <= cut * singular[0]:
+            summary = summary.coarsened(cut, data.center)
+    fit = solve(summary, data.center, 0)
+    if not data.is_sparse:
+        model.rank_ = type(model.rank_)(fit.rank[0])
+    return fit.coef[0]

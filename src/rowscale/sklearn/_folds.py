@@ -1,0 +1,194 @@
+"""The summaries of a splitter's folds. Folds that partition the rows take one pass in all."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import sklearn
+from sklearn.base import is_classifier
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils.metadata_routing import process_routing
+
+from rowscale._fitting.factors import (
+    Factors,
+    Picks,
+    SummaryStack,
+    joined_stacks,
+    merge_summaries,
+)
+from rowscale._fitting.stacks import has_room
+from rowscale._kernels.factor_stacks import join_members
+from rowscale._validation import Array
+from rowscale._weights import HostVector
+from rowscale.sklearn import _choice
+from rowscale.sklearn._choice import Data, decline_if, summarised
+from rowscale.sklearn._routes import Call, DeclinedError
+
+Rows = Array | slice
+
+
+class Fold(NamedTuple):
+    parts: list[SummaryStack]  # of the rows to train on; other folds share them
+    test: SummaryStack
+    test_rows: Rows | None  # if they were asked for
+    n_test_rows: int
+
+    def train(self) -> SummaryStack:
+        """Its rows are those of the parts. They are not reduced, since a Gram matrix may do."""
+        stack = joined_stacks(*self.parts)
+        joined = join_members(stack.factors, Picks.across(len(self.parts), 1), 1)
+        return stack._replace(factors=Factors(*joined))
+
+
+class Routing(NamedTuple):
+    """The metadata that the splitter gets, and the scorer."""
+
+    split: dict[str, Any]
+    score: dict[str, Any]
+
+
+def read_routing(call: Call) -> Routing:
+    weights = {} if call.sample_weight is None else {"sample_weight": call.sample_weight}
+    if not sklearn.get_config()["enable_metadata_routing"]:
+        decline_if(call.options, "metadata is given, but not routed")
+        return Routing({}, weights)
+    if not (weights or call.options):
+        return Routing({}, {})
+    try:
+        routed = process_routing(call.model, "fit", **weights, **call.options)
+    except (TypeError, ValueError) as error:
+        raise DeclinedError(error) from None
+    return Routing(
+        *(
+            dict(routed.get(who, {}).get(what, {}))
+            for who, what in [("splitter", "split"), ("scorer", "score")]
+        )
+    )
+
+
+def summarise_folds(
+    call: Call, data: Data, routing: Routing, keeps_test_rows: bool = False
+) -> tuple[list[Fold], SummaryStack]:
+    """And the summary of all the rows."""
+    source, partition, folds = data.rows.source, None, []
+    whole: list[SummaryStack] = []
+    for train, test in _splits(call, data, routing):
+        if train is not None:
+            parts = [_summary_of(data, train)]
+        elif partition is None or not partition.is_free(test):
+            whole = partition.finish() if partition else whole
+            partition = _Partition(data)
+        tested = _summary_of(data, test)
+        if train is None and partition:
+            parts = partition.add(test, tested)
+        length = test.stop - test.start if isinstance(test, slice) else len(test)
+        folds.append(Fold(parts, tested, test if keeps_test_rows else None, length))
+    whole = partition.finish() if partition else [summarised(data)]
+    decline_if(not folds or not all(fold.parts for fold in folds), "a fold has no rows to fit")
+    total = whole[0]
+    for part in whole[1:]:
+        total = merge_summaries([total, part], source.n_threads)
+    return folds, total
+
+
+class _Partition:
+    """Disjoint test sets, each of whose folds trains on all the other rows."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.is_taken = data, np.zeros(data.rows.source.n_rows, bool)
+        self.tests: list[SummaryStack] = []
+        self.trains: list[list[SummaryStack]] = []
+
+    def is_free(self, rows: Rows) -> bool:
+        return not self.is_taken[rows].any()
+
+    def add(self, rows: Rows, summary: SummaryStack) -> list[SummaryStack]:
+        """The fold's parts to train on: a list that `finish` fills."""
+        self.is_taken[rows] = True
+        self.tests.append(summary)
+        self.trains.append([])
+        return self.trains[-1]
+
+    def finish(self) -> list[SummaryStack]:
+        """The parts of all the rows."""
+        rest = (~self.is_taken).nonzero()[0]
+        parts = list(self.tests)
+        if self.data.rows.weights[rest].any():
+            parts.append(_summary_of(self.data, rest))
+        for k, train in enumerate(self.trains):
+            train += parts[:k] + parts[k + 1 :]
+        return parts
+
+
+def _splits(call: Call, data: Data, routing: Routing) -> Iterator[tuple[Array | None, Rows]]:
+    """The rows to train on, or None for all the others; and those to test on."""
+    model, X, y, source = call.model, call.X, call.y, data.rows.source
+    n, size = source.n_rows, source.n_features + 1
+    try:
+        cv = check_cv(model.cv, y, classifier=is_classifier(model))
+        if (
+            not isinstance(X, np.ndarray)
+            and not scipy.sparse.issparse(X)
+            and not hasattr(model, "scoring")
+        ):
+            X = X if type(cv).__module__.startswith("sklearn.") else np.asarray(X)
+            y = np.asarray(y)
+        # If the stock fit takes over, the call's `cv` must still give it these same splits.
+        if isinstance(model.cv, Iterator):
+            model.cv = list(cv.split())
+        n_splits = cv.get_n_splits(X, y, **routing.split)
+        is_worth = _choice.LEAST_HEIGHT * n_splits * size < 4 * n
+        decline_if(
+            not (is_worth and has_room(4 * n_splits * size * size)), "the folds are too many"
+        )
+        if type(cv) is KFold and not cv.shuffle and n_splits <= n:  # with no arrays of indices
+            bounds = [k * (n // n_splits) + min(k, n % n_splits) for k in range(n_splits + 1)]
+            yield from ((None, rows) for rows in map(slice, bounds, bounds[1:]))
+            return
+        if isinstance(getattr(cv, "random_state", None), np.random.RandomState):
+            model.cv = copy.deepcopy(cv)
+        for train, test in cv.split(X, y, **routing.split):
+            yield _read_split(train, test, n)
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise DeclinedError(error) from None
+
+
+def _read_split(train: Any, test: Any, n: int) -> tuple[Array | None, Array]:
+    train, test = _as_positions(train, n), _as_positions(test, n)
+    if len(train) + len(test) == n:
+        is_used = np.zeros(n, bool)
+        is_used[train] = is_used[test] = True
+        if is_used.all():
+            return None, test
+    return train, test
+
+
+def _as_positions(index: Any, n: int) -> Array:
+    index = np.asarray(index)
+    if index.dtype == bool and index.shape == (n,):
+        index = index.nonzero()[0]
+    if index.ndim != 1 or index.dtype.kind not in "iu" or not len(index):
+        raise ValueError("a fold has no rows, or unusual indices")
+    least = int(index.min())
+    if least < -n or index.max() >= n:
+        raise ValueError("a fold has an index out of range")
+    index = index.astype(np.intp, copy=False)
+    return index % n if least < 0 else index
+
+
+def _summary_of(data: Data, rows: Rows) -> SummaryStack:
+    whole, source = data.rows, data.rows.source
+    positions: Array | None = None
+    if isinstance(rows, slice) and source.matrix is None:
+        pieces = tuple(piece[rows] for piece in source.pieces)
+        source = source._replace(pieces=pieces, n_rows=rows.stop - rows.start)
+    elif isinstance(rows, slice):
+        positions = np.arange(rows.start, rows.stop)
+    else:  # in order, they are read at the speed of memory
+        positions = rows = rows if (rows[1:] >= rows[:-1]).all() else np.sort(rows)
+    vector = HostVector(whole.weights[rows], whole.vector.threads)
+    decline_if(not vector.survey.total, "a fold has no weight")
+    return summarised(data, replace(whole, source=source, vector=vector, positions=positions))

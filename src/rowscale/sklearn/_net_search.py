@@ -1,0 +1,110 @@
+"""`LassoCV` and `ElasticNetCV`: scikit-learn's path on each fold's Gram matrix."""
+
+import copy
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.linear_model import ElasticNet, Lasso, enet_path
+
+from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.moments import moments_of
+from rowscale._validation import Array
+from rowscale.sklearn import _choice
+from rowscale.sklearn._choice import Data, decline_if, read_data
+from rowscale.sklearn._fit import fit_summary
+from rowscale.sklearn._folds import Fold, read_routing, summarise_folds
+from rowscale.sklearn._routes import Call, Method
+
+
+def search_net(call: Call) -> str:
+    model, _, X, y, sample_weight, _ = call
+    data = read_data(model, X, y, sample_weight)
+    _choice.check_descent(model, X, bool, np.bool_, str)
+    _choice.check_tall(X.shape, _choice.WIDEST_SEARCH)
+    decline_if(data.like.ndim != 1, "y is not 1-D")
+    decline_if(model.verbose, "it reports its progress")
+    folds, total = summarise_folds(call, data, read_routing(call))
+    token = _fit_token(call, data, total)
+    ratios = np.atleast_1d(getattr(model, "l1_ratio", 1))
+    grids = np.broadcast_to(token.alphas_, (len(ratios), token.alphas_.shape[-1]))
+    errors = np.array(
+        [
+            [_path_errors(model, data, fold, ratio, grid) for fold in folds]
+            for ratio, grid in zip(ratios, grids, strict=True)
+        ],
+        token.mse_path_.dtype,
+    )
+    ratio, place = np.unravel_index(errors.mean(axis=1).argmin(), grids.shape)
+    parameters = model.get_params()
+    best = ElasticNet() if hasattr(model, "l1_ratio") else Lasso()
+    best.set_params(**{x: parameters[x] for x in best.get_params() if x in parameters})
+    best.alpha, best.l1_ratio = grids[ratio, place], ratios[ratio]
+    best.precompute = False if best.precompute == "auto" else best.precompute
+    fit_summary(best, ElasticNet.fit, data, total)
+    vars(model).update(vars(token))
+    vars(model).update(
+        {x: getattr(best, x) for x in ("coef_", "intercept_", "dual_gap_", "n_iter_")}
+    )
+    model.alpha_, model.mse_path_ = best.alpha, np.squeeze(errors.swapaxes(1, 2))
+    if hasattr(model, "l1_ratio"):
+        model.l1_ratio_ = best.l1_ratio
+    return f"the summaries of {len(folds)} folds"
+
+
+def _fit_token(call: Call, data: Data, total: SummaryStack) -> Any:
+    """A stock search, with no paths, of four rows that have the extremes of `X'y`.
+
+    It checks the parameters, and makes the grid of alphas, which differs between releases.
+    """
+    token, moments = copy.copy(call.model), moments_of(total, data.center)
+    products = moments.Xty / moments.weight_sums
+    X = np.kron(np.diag([products.max(), products.min()]), [[2], [-2]]).astype(data.like.dtype)
+    token.cv, token.fit_intercept = [(np.arange(4), np.arange(4))], False
+    token.path = lambda X, y, alphas, **_: (alphas, np.zeros((2, len(alphas)), X.dtype), None)
+    if token.random_state is None or isinstance(token.random_state, np.random.RandomState):
+        token.random_state = 0  # each descent draws from it
+    is_single = data.rows.source.pieces[-1].dtype == np.float32
+    weights = None if call.sample_weight is None else np.ones(4)
+    call.stock_fit(
+        token, X, np.array([1, -1, 1, -1], np.float32 if is_single else np.float64), weights
+    )
+    del token.path
+    return token
+
+
+def _path_errors(model: Any, data: Data, fold: Fold, l1_ratio: float, alphas: Array) -> Array:
+    """The mean squared error on the fold's test rows, for each alpha."""
+    train = fold.train()
+    (XtX,), (Xty,), (yty,), (weight_sum,), *_ = moments_of(train, data.center)
+    # Given the Gram matrix, the descent takes only the norm of y from the rows.
+    _, coefs, _ = enet_path(
+        np.zeros((1, len(XtX))),
+        np.sqrt(yty / weight_sum),
+        l1_ratio=l1_ratio,
+        alphas=alphas,
+        precompute=XtX / weight_sum,
+        Xy=Xty[:, 0] / weight_sum,
+        check_input=False,
+        **{
+            x: getattr(model, x)
+            for x in ("max_iter", "tol", "positive", "random_state", "selection")
+        },
+    )
+    coef, (means,) = coefs.T[..., None], train.factors.means.values() * data.center
+    losses = fold.test.losses(coef, means[-1] - means[:-1] @ coef)
+    return losses[:, 0] / fold.test.factors.weight_sums
+
+
+def sparing_X(stock_fit: Method) -> Method:
+    """With weights and no intercept, the stock cross-validated fits overwrite a dense X."""
+
+    @wraps(stock_fit)
+    def fit(self: Any, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
+        is_at_risk = sample_weight is not None and not self.fit_intercept
+        if is_at_risk and not scipy.sparse.issparse(X):
+            X = np.array(X) if isinstance(X, np.memmap) else copy.deepcopy(X)
+        return stock_fit(self, X, y, sample_weight, **options)
+
+    return fit

@@ -1,0 +1,292 @@
+"""`RidgeCV` and `RidgeClassifierCV`: by leaving one out, or on the summaries of folds."""
+
+import copy
+from collections.abc import Iterator
+from inspect import signature
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.metrics import get_scorer
+from sklearn.utils.validation import validate_data
+
+from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.ridge_paths import LeaveOneOut, ridge_path
+from rowscale._validation import Array, is_from
+from rowscale.sklearn import _choice
+from rowscale.sklearn._choice import decline_if, read_data, summarised
+from rowscale.sklearn._classes import Classes
+from rowscale.sklearn._fit import ridge_coef, set_model, token_input
+from rowscale.sklearn._folds import Fold, Rows, read_routing, summarise_folds
+from rowscale.sklearn._routes import Call, DeclinedError
+
+FROM_LOSSES = "r2", "neg_mean_squared_error", "neg_root_mean_squared_error"
+
+
+def search_ridge(call: Call) -> str:
+    _choice.check_size(call.X)
+    _choice.check_tall(call.X.shape, _choice.WIDEST_SEARCH)
+    search = _Search(call)
+    return search.leave_one_out() if call.model.cv is None else search.over_folds()
+
+
+class _Search:
+    def __init__(self, call: Call) -> None:
+        model, y = call.model, call.y
+        self.classes = Classes(call) if is_classifier(model) else None
+        if self.classes:  # its stock scorers always get weights
+            y, weights = self.classes.signs, self.classes.weights
+            call = call._replace(
+                sample_weight=np.broadcast_to(1.0, len(y)) if weights is None else weights
+            )
+        self.call, self.model = call, model
+        self.data = read_data(
+            model, call.X, y, call.sample_weight, converts_twice=bool(self.classes)
+        )
+        self.alphas = _read_alphas(model.alphas, may_be_zero=model.cv is not None)
+        self.routing = read_routing(call)
+
+    def leave_one_out(self) -> str:
+        model, X, source = self.model, self.call.X, self.data.rows.source
+        # The stock search computes in float64, and gives results in the dtype of an array.
+        dtype = (
+            self.data.like.dtype
+            if self.classes or isinstance(X, np.ndarray) or self.data.is_sparse
+            else np.float64
+        )
+        data = self.data = self.data._replace(like=self.data.like.astype(dtype))
+        is_per_target = getattr(model, "alpha_per_target", False)
+        if model.scoring is not None:
+            decline_if(
+                not data.rows.weights.all(), "its prediction for a row of no weight is NaN"
+            )
+            decline_if(is_per_target and data.like.ndim == 1, "y is 1-D")
+        total = summarised(data)
+        leaving_out = LeaveOneOut(data.rows, total, data.center)
+        kept = (
+            np.empty((source.n_rows, source.n_targets, len(self.alphas)))
+            if model.store_cv_results is True
+            else None
+        )
+        kind: type = np.float64 if model.scoring is None else float  # of a single score
+        if model.scoring is None:
+            scores = -leaving_out.losses(self.alphas, kept).T / source.n_rows
+            scores = scores if is_per_target else scores.mean(axis=1)
+        elif self._is_scored_by_losses(model.scoring):
+            scores = _scores(model.scoring, leaving_out.losses(self.alphas, kept).T, total)
+            scores = scores if is_per_target else scores.mean(axis=1)
+        else:
+            given = list(self._score_predictions(leaving_out, kept, is_per_target))
+            scores, kind = np.array(given), type(given[0])
+        decline_if(not np.isfinite(scores).all(), "a score is not finite")
+        self._fit_token()
+        best = scores.argmax(axis=0)
+        model.best_score_ = _like(model.best_score_, scores.max(axis=0), kind)
+        model.alpha_ = _like(model.alpha_, self.alphas.astype(float)[best], float)
+        if kept is not None:
+            model.cv_results_ = (
+                self._as_results(kept)
+                .reshape(source.n_rows, *model.cv_results_.shape[1:])
+                .astype(dtype, copy=False)
+            )
+        self._refit(total, self.alphas[best])
+        return "one pass, and another that leaves each row out"
+
+    def over_folds(self) -> str:
+        model, data = self.model, self.data
+        is_refused = model.store_cv_results or getattr(model, "alpha_per_target", False)
+        decline_if(is_refused, "it refuses a parameter beside `cv`")
+        scoring = model.scoring or ("accuracy" if self.classes else "r2")
+        is_quick = self._is_scored_by_losses(scoring)
+        scorer = None if is_quick else self._read_scorer(scoring)
+        folds, total = summarise_folds(self.call, data, self.routing, not is_quick)
+        decline_if(min(fold.n_test_rows for fold in folds) < 2, "a fold has a single row")
+        scores = np.mean([self._score_fold(fold, scoring, scorer) for fold in folds], axis=0)
+        decline_if(not np.isfinite(scores).all(), "a score is not finite")
+        self._fit_token()
+        model.alpha_, model.best_score_ = self.alphas[scores.argmax()], scores.max()
+        self._refit(total, model.alpha_)
+        return f"the summaries of {len(folds)} folds"
+
+    def _is_scored_by_losses(self, scoring: Any) -> bool:
+        """Whether the scorer is a function of the loss, under the weights of the fit."""
+        expected = set() if self.call.sample_weight is None else {"sample_weight"}
+        is_weighted_alike = set(self.routing.score) == expected and (
+            self.routing.score.get("sample_weight") is self.call.sample_weight
+        )
+        return not self.classes and scoring in FROM_LOSSES and is_weighted_alike
+
+    def _read_scorer(self, scoring: Any) -> Any:
+        try:
+            scorer = get_scorer(scoring)
+            is_stock = type(scorer).__module__.startswith("sklearn.")
+            takes_weights = is_stock or "sample_weight" in signature(scorer).parameters
+        except (TypeError, ValueError) as error:
+            raise DeclinedError(error) from None
+        decline_if(self.routing.score and not takes_weights, "the scorer takes no weights")
+        return scorer
+
+    def _score_fold(self, fold: Fold, scoring: Any, scorer: Any) -> Array:
+        train, data, p = fold.train(), self.data, self.data.rows.source.n_features
+        coefs, intercepts = ridge_path(train, data.center, self.alphas.astype(float))
+        if fold.test_rows is None:
+            return _scores(scoring, fold.test.losses(coefs, intercepts), fold.test).mean(axis=1)
+        means = train.factors.means.values()[0]
+        decline_if(self.classes and abs(means[p:]).max() > 1 - 1e-12, "a fold lacks a class")
+        X, y = (_rows_of(x, fold.test_rows) for x in self.call[2:4])
+        metadata = {
+            name: _rows_of(x, fold.test_rows, len(self.data.rows.weights))
+            for name, x in self.routing.score.items()
+        }
+        fitted, scores = self._fold_model(), []
+        validate_data(fitted, X, skip_check_array=True)
+        for fitted.alpha, coef in zip(self.alphas, coefs, strict=True):
+            set_model(fitted, data, coef, means)
+            scores.append(_call_scorer(scorer, fitted, X, y, metadata))
+        return np.array(scores)
+
+    def _fold_model(self) -> Any:
+        if not self.classes:
+            return Ridge(fit_intercept=self.data.center).fit(*token_input(self.data))
+        model = RidgeClassifier(fit_intercept=self.data.center)
+        self.classes.fit_token(model, RidgeClassifier.fit, self.call.X)
+        return model
+
+    def _score_predictions(
+        self, leaving_out: LeaveOneOut, kept: Array | None, is_per_target: bool
+    ) -> Iterator[Any]:
+        """For a few penalties at a time, so that the predictions stay small beside X."""
+        source, scorer = self.data.rows.source, self._read_scorer(self.model.scoring)
+        y, shape = source.pieces[-1], (source.n_rows, source.n_targets)
+        count = max(1, source.n_features // (16 * source.n_targets))
+        if self.classes:
+            model, truth = _GivenClasses(np.arange(source.n_targets)), y.argmax(axis=1)
+        else:
+            model, truth = _GivenValues(), y.reshape(-1, *self.data.like.shape[1:])
+        for start in range(0, len(self.alphas), count):
+            some = self.alphas[start : start + count]
+            residuals = (
+                np.empty((*shape, len(some)))
+                if kept is None
+                else kept[..., start : start + count]
+            )
+            leaving_out.losses(some, residuals)
+            for k in range(len(some)):
+                predictions = y - residuals[..., k]
+                if is_per_target:
+                    pairs = zip(predictions.T, y.T, strict=True)
+                    yield [
+                        _call_scorer(scorer, model, *pair, self.routing.score) for pair in pairs
+                    ]
+                else:
+                    predictions = predictions.reshape(-1, *self.data.like.shape[1:])
+                    yield _call_scorer(scorer, model, predictions, truth, self.routing.score)
+
+    def _as_results(self, residuals: Array) -> Array:
+        """The weighted squared errors or, with a scorer, the predictions; in place."""
+        if self.model.scoring is not None:
+            return np.subtract(
+                self.data.rows.source.pieces[-1][..., None], residuals, out=residuals
+            )
+        residuals **= 2
+        residuals *= self.data.rows.weights[:, None, None]
+        return residuals
+
+    def _fit_token(self) -> None:
+        token = copy.copy(self.model)
+        token.cv = token.scoring = None
+        token.alphas = np.ones(len(self.alphas) if token.store_cv_results else 1)
+        if self.classes:
+            token.class_weight = None
+            self.classes.fit_token(token, self.call.stock_fit, self.call.X)
+        else:
+            self.call.stock_fit(token, *token_input(self.data))
+        vars(self.model).update(vars(token) | self.model.get_params(deep=False))
+        self.model.coef_ = self.model.coef_.astype(self.data.like.dtype)
+
+    def _refit(self, total: SummaryStack, alphas: Any) -> None:
+        data = self.data
+        coef = ridge_coef(
+            total, data.center, np.broadcast_to(alphas, data.rows.source.n_targets)
+        )
+        set_model(self.model, data, coef, total.factors.means.values()[0])
+
+
+def _read_alphas(given: Any, may_be_zero: bool) -> Array:
+    is_usual = isinstance(given, np.ndarray | list) or (
+        isinstance(given, tuple) and len(given) > 1
+    )
+    decline_if(
+        not is_usual or not all(np.isscalar(x) for x in np.array(given, object, ndmin=1)),
+        "the alphas are unusual",
+    )
+    alphas = np.asarray(given)
+    decline_if(
+        alphas.ndim != 1 or alphas.dtype.kind not in "fiu" or not alphas.size,
+        "the alphas are unusual",
+    )
+    is_valid = (alphas >= 0 if may_be_zero else alphas > 0) & (alphas < np.inf)
+    decline_if(not is_valid.all(), "an alpha is invalid")
+    return alphas
+
+
+def _scores(scoring: str, losses: Array, summary: SummaryStack) -> Array:
+    """From the losses on a summary's rows, by penalty and target."""
+    factors, p = summary.factors, summary.n_features
+    errors = losses / factors.weight_sums
+    if scoring != "r2":
+        return -errors if scoring == "neg_mean_squared_error" else -np.sqrt(errors)
+    variances = (factors.rows[0, :, p:] ** 2).sum(axis=0) + factors.residuals[0] ** 2
+    decline_if(not variances.all(), "y is constant")
+    return 1 - errors / variances
+
+
+def _call_scorer(scorer: Any, model: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Any:
+    try:
+        score = scorer(model, X, y, **metadata)
+    except Exception as error:  # the stock search warns of any
+        raise DeclinedError(f"the scorer failed: {error}") from None
+    decline_if(not isinstance(score, Real), "a score is no number")
+    return score
+
+
+def _like(stock: Any, value: Any, kind: type) -> Any:
+    """The value in the type and shape that the stock search gives it."""
+    if isinstance(stock, np.ndarray):
+        return np.reshape(value, stock.shape)
+    return kind(np.ravel(value)[0])
+
+
+def _rows_of(value: Any, rows: Rows, n_rows: int | None = None) -> Any:
+    """Metadata that has not `n_rows` rows stays whole."""
+    if n_rows is not None and np.shape(value)[:1] != (n_rows,):
+        return value
+    if is_from(type(value), "pandas", "DataFrame", "Series"):
+        return value.iloc[rows]
+    if is_from(type(value), "pyarrow", "Table", "RecordBatch") and not isinstance(rows, slice):
+        return value.take(rows)
+    is_container = hasattr(value, "shape") or scipy.sparse.issparse(value)
+    return (value if is_container else np.asarray(value))[rows]
+
+
+class _GivenValues(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A scorer takes a model, so this one is handed its own predictions in place of X."""
+
+    def predict(self, predictions: Array) -> Array:
+        return predictions
+
+    decision_function = predict
+
+
+class _GivenClasses(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    def __init__(self, classes: Array) -> None:
+        self.classes = self.classes_ = classes
+
+    def decision_function(self, scores: Array) -> Array:
+        return scores
+
+    def predict(self, scores: Array) -> Array:
+        return scores.argmax(axis=1)
