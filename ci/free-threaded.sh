@@ -7,5 +7,5 @@ trap 'rm -rf "$env"' EXIT
 
 micromamba create -q -y -p "$env/python" -c conda-forge python-freethreading=3.14
 "$env/python/bin/python" -m venv "$env/venv"
-"$env/venv/bin/pip" install -q ".[array-api,sklearn]" array-api-strict hypothesis pytest
+"$env/venv/bin/pip" install -q ".[array-api,sklearn]" array-api-strict hypothesis pytest pytest-xdist
 "$env/venv/bin/pytest" -q tests/test_{threads,dense,sparse,gram,lstsq}.py

@@ -1,5 +1,7 @@
 import pytest
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be limited)
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from .support import grain
 
@@ -12,6 +14,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+threadpool_limits(1, user_api="blas")  # each core has a test process of its own
 
 
 @pytest.fixture
