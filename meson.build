@@ -48,10 +48,10 @@ install_subdir('src/rowscale', install_dir: py.get_install_dir(), exclude_direct
 foreach kernel : [
   'check_duplicates', 'check_indices', 'check_overlap', 'check_weights',
   'each_fit', 'factor_passes', 'factor_rank', 'factor_solve', 'factor_stacks', 'matrices',
-  'gram_basis', 'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_rows',
+  'gram_basis', 'gram_blocks', 'gram_columns', 'gram_dense', 'gram_entries', 'gram_levels', 'gram_rows',
   'gram_selections', 'gram_sparse', 'gram_tile',
   'norm_lines', 'norm_scatter', 'norm_terms', 'reduce_dense', 'reduce_sparse',
-  'scale_dense', 'scale_sparse', 'scale_tile',
+  'scale_dense', 'scale_sparse', 'scale_tile', 'scores',
   'grid', 'labels', 'leave_one_out', 'rowscale_pool', 'transpose_sparse', 'write_queue',
 ]
   py.extension_module(

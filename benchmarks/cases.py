@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .inputs import dense, design, one_hot, sparse, word_counts
+from .inputs import dense, design, frame, one_hot, sparse, word_counts
 
 SCALING_TASKS = ("rescale_data", "scale_rows", "scale_columns", "center_and_rescale")
 NORMALIZING_TASKS = ("L2 rows", "L2 columns", "counts", "TF-IDF")
+FRAME_TASKS = ("frame gram", "frame lstsq", "regress", "regress by cluster")
 SUMMARY_TASKS = ("batches", "cluster draws")
 
 
@@ -280,6 +281,24 @@ GROUPS = {
             for task in ("GridSearchCV", "BaggingRegressor")
         ),
     ],
+    "Frames and errors": [
+        *(
+            Case(f"{label} levels,", frame, *shape, {"levels": levels}, task, "copy")
+            for task in FRAME_TASKS[:2]
+            for label, shape, levels in [
+                ("75", (M, 12), (8, 50, 5, 12)),
+                ("320", (2 * M, 3), (300, 20)),
+            ]
+        ),
+        *(
+            Case(label, frame, *shape, {"levels": levels}, task, "copy")
+            for task in FRAME_TASKS[2:]
+            for label, shape, levels in [
+                ("numbers", (500_000, 20), ()),
+                ("58 levels,", (300_000, 5), (8, 50)),
+            ]
+        ),
+    ],
     "Searches": [
         *(
             case
@@ -339,6 +358,11 @@ PUBLISHED = {
         *("lstsq wide 1k x 4k", "Ridge one-hot 200k x 10", "Ridge word counts 3k x 100"),
         *("batches dense 500k x 30", "400 cluster draws, dense 100k x 20"),
         *("gram dense 100 x 20", "lstsq dense 100 x 20"),
+    ],
+    "Frames": [
+        *("frame gram 75 levels, 1M x 12", "frame lstsq 75 levels, 1M x 12"),
+        *("regress numbers 500k x 20", "regress by cluster numbers 500k x 20"),
+        *("frame gram 320 levels, 2M x 3", "frame lstsq 320 levels, 2M x 3"),
     ],
     "Searching": [
         *("LassoCV dense 400k x 40", "RidgeCV dense 400k x 40"),

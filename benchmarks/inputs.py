@@ -81,6 +81,20 @@ def one_hot(n_rows, width, n_levels, n_powers=0):
     return scipy.sparse.hstack([*blocks, scipy.sparse.coo_array(years)], "csr")
 
 
+def frame(n_rows, width, levels):
+    """`width` columns of numbers, and categoricals whose levels are unevenly common."""
+    import pandas as pd
+
+    rng, numbers = np.random.default_rng(1), dense(n_rows, width, layout="F")
+    columns = {f"x{j}": numbers[:, j] for j in range(width)}
+    for j, n_levels in enumerate(levels):
+        codes = (n_levels * rng.random(n_rows) ** 2).astype(int)
+        columns[f"k{j}"] = pd.Categorical.from_codes(
+            codes, [f"l{k:03}" for k in range(n_levels)]
+        )
+    return pd.DataFrame(columns)
+
+
 def word_counts(n_rows, width, dtype=np.int64):
     """Texts of some `width` words with Zipf's frequencies. Their indices come unsorted."""
     from sklearn.feature_extraction.text import CountVectorizer

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from . import containers, contenders, fits, limit, many, normalizing, summaries
-from .cases import NORMALIZING_TASKS, SUMMARY_TASKS
+from . import containers, contenders, fits, frames, limit, many, normalizing, summaries
+from .cases import FRAME_TASKS, NORMALIZING_TASKS, SUMMARY_TASKS
 from .inputs import duplicate
 
 OURS, REFERENCE, LIMIT = "rowscale", "reference", "bare pass"
@@ -32,6 +32,8 @@ def contenders_for(case):
     if case.task in NORMALIZING_TASKS:
         rivals = {REFERENCE: normalizing.reference, "scanpy": normalizing.normalize_total}
         return {OURS: normalizing.ours, **rivals}
+    if case.task in FRAME_TASKS:
+        return {OURS: frames.ours, REFERENCE: frames.reference, "tabmat": frames.sandwich}
     if case.task in SUMMARY_TASKS:
         return {
             OURS: summaries.ours,
@@ -68,7 +70,9 @@ class Problem:
         if not case.task.startswith(("scale_", *NORMALIZING_TASKS)):
             shape = n if case.n_targets == 1 else (n, case.n_targets)
             self.y = rng.random(shape).astype(float if case.n_fits else self.vector.dtype)
-        if case.is_fit:
+        if case.task in FRAME_TASKS:
+            self.y += frames.encoded(X) @ rng.normal(size=frames.encoded(X[:1]).shape[1])
+        elif case.is_fit:
             self.y += X @ rng.normal(size=X.shape[1]).astype(X.dtype)
 
     def checked_call(self, name):
@@ -101,6 +105,8 @@ class Problem:
         """For X, its product with a random vector, which any format can give."""
         if self.case.task in NORMALIZING_TASKS:
             return normalizing.expected(self.case, self.X) @ self._probe, None
+        if self.case.task in FRAME_TASKS:
+            return frames.expected(self.case, self.X, self.y, self.vector), None
         if self.case.task in SUMMARY_TASKS:
             return summaries.expected(self.case, self.X, self.y, self.vector), None
         if self.case.n_fits:
@@ -128,6 +134,10 @@ class Problem:
 
     def _check(self, name, result):
         X, y = result[:2]
+        if self.case.task in FRAME_TASKS:
+            if not frames.agrees(self.case, X, self._expected[0]):
+                raise WrongResult(f"{name} gave a wrong result for {self.case.name}")
+            return
         if not self.case.is_fit:
             is_operator = issparse(X) or hasattr(X, "matvec")
             X = (X if is_operator else np.asarray(X)) @ self._probe

@@ -33,5 +33,6 @@ def check(dense: Singles, counts: NDArray[np.int64], sparse: Sparse, df: pd.Data
     assert_type(rowscale.lstsq(sparse, dense), rowscale.Fit)
     summary: rowscale.Summary = rowscale.summarize(df, dense)
     assert_type((summary + summary)[0].lstsq(), rowscale.Fit)
+    assert_type(rowscale.regress(df, dense), rowscale.Regression)
     rowscale.sklearn.patch()
     rowscale.scale_row(dense, 2)  # type: ignore[attr-defined]

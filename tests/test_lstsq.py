@@ -109,9 +109,8 @@ def test_condition_numbers_from_1_to_1e12(convert, fit_intercept, noise, shape):
         X = conditioned(60, 10.0 ** (-exponent * steps.get(shape, np.arange(6) // 3)), seed)
         X *= 10.0 ** np.arange(-6, 12, 3)
         y = X @ 10.0 ** np.arange(6, -12, -3) + noise * values(60, seed=seed)
-        assert_accurate(
-            lstsq(convert(X), y, w, fit_intercept=fit_intercept), X, y, w, fit_intercept
-        )
+        fit = lstsq(convert(X), y, w, fit_intercept=fit_intercept)
+        assert_accurate(fit, X, y, w, fit_intercept, scales=(1, 3))
 
 
 @STORAGES

@@ -302,6 +302,8 @@ def test_errors_and_warnings_are_the_stock_ones(name, parameters):
         *({"class_weight": x} for x in ("?", {7: 1})),
         {"max_iter": 1, "tol": 1e-12},
         {"l1_ratio": 0},
+        {"scoring": ""},
+        {"store_cv_results": np.True_, "cv": None},
         {"tol": -1},
     ]
     cases = [(x, X, y, w) for x in odd if x.keys() <= names.keys()] + [
@@ -310,6 +312,7 @@ def test_errors_and_warnings_are_the_stock_ones(name, parameters):
         ({}, X, y[:, None], w),
         ({}, X, y[1:], w),
         ({}, X, 0 * y, w),
+        ({"class_weight": "balanced"} if "Classifier" in name else {}, X, y, w[:1]),
         ({}, X, y, w * (np.arange(N) > N // 2)),
     ]
     for changes, *data in cases:
@@ -391,3 +394,49 @@ def test_generated_designs(routes, seed):
         errors[abs(stock.alphas_ - own.alpha_).argmin()] <= errors.min() + 1e-4 * errors.max()
     )
     assert not any("the stock fit" in route for route in routes())
+
+
+def with_nanoseconds(seed):
+    rng = np.random.default_rng(seed)
+    Z, t = rng.normal(size=(60, 4)), rng.uniform(size=60)
+    return np.column_stack([Z, 1.7e18 + 3e16 * t]), Z.sum(axis=1) + 2 * t + rng.normal(size=60)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+def test_leaving_out_beside_a_column_in_huge_units(fit_intercept, convert):
+    X, y = with_nanoseconds(0)
+    X = np.column_stack([X, X[:, 0]])
+    model = ours.RidgeCV([3], fit_intercept=fit_intercept, store_cv_results=np.True_)
+    fits = [exact_fit(X, y, w, fit_intercept, 3) for w in 1 - np.eye(60)]
+    errors = [
+        (y[k] - X[k] @ coef - intercept) ** 2 for k, (coef, intercept, _) in enumerate(fits)
+    ]
+    assert_allclose(model.fit(convert(X), y).cv_results_[:, 0], errors, 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bayesian_ridge_beside_a_column_in_huge_units(seed):
+    X, y = with_nanoseconds(seed)
+    model = ours.BayesianRidge().fit(X, y)
+    exact = exact_fit(X, y, np.ones(60), True, model.lambda_ / model.alpha_)[0]
+    assert_allclose(model.coef_, exact, 1e-8)
+
+
+def test_a_late_stock_search_gets_the_folds_of_the_global_seed(routes):
+    X, y, _ = problem()
+    labels, scores = np.where(np.arange(N), y > 3, 7), []
+    for module in ours, lm:
+        sklearn.utils.check_random_state(None).seed(0)
+        model = module.RidgeClassifierCV(cv=ms.KFold(3, shuffle=True))
+        scores.append(model.fit(X, labels).best_score_)
+    assert (scores[0], routes()) == (
+        scores[1],
+        ["RidgeClassifierCV: the stock fit (a fold lacks a class)"],
+    )
+
+
+def test_wide_one_hot_folds_are_left_to_the_stock_search(routes):
+    X = sp.random_array((12_000, 800), density=0.005, format="csr", rng=0)
+    ours.RidgeCV(cv=2).fit(X, values(12_000))
+    assert routes() == ["RidgeCV: the stock fit (X is too wide to gain)"]

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from rowscale import Summary, summarize
+from rowscale import Summary, lstsq, summarize
 
 from .support import ROOT
 
@@ -34,6 +34,7 @@ def summaries():
     return {
         "single": summarize(X.to_numpy(), y, WEIGHTS),
         "grouped": summarize(X, y, WEIGHTS, groups=ROWS[["size", "month"]]),
+        "levels": summarize(ROWS[["price", "size"]], y, WEIGHTS),
         "replicates": summarize(X, ROWS[["sold"]], REPLICATES),
     }
 
@@ -60,6 +61,9 @@ def test_stored_summaries_open_solve_and_add(version):
     expected = {
         "single": by_numpy(WEIGHTS),
         "grouped": [by_numpy(WEIGHTS * (ROWS["size"] == x).to_numpy()) for x in "SL"],
+        "levels": lstsq(
+            pd.get_dummies(ROWS[["price", "size"]]), y, WEIGHTS, fit_intercept=True
+        ).coef,
         "replicates": np.array([by_numpy(w) for w in REPLICATES.T])[..., None],
     }
     for name, fresh in summaries().items():

@@ -3,7 +3,17 @@
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING
 
-from rowscale._fitting import CompressedData, Fit, Gram, compress_data, gram, lstsq, summarize
+from rowscale._fitting import (
+    CompressedData,
+    Fit,
+    Gram,
+    Regression,
+    compress_data,
+    gram,
+    lstsq,
+    regress,
+    summarize,
+)
 from rowscale._normalizing import normalize, norms
 from rowscale._scaling import (
     CenteredData,
@@ -21,6 +31,7 @@ __all__ = [
     "CompressedData",
     "Fit",
     "Gram",
+    "Regression",
     "Summary",
     "center_and_rescale",
     "compress_data",
@@ -28,6 +39,7 @@ __all__ = [
     "lstsq",
     "normalize",
     "norms",
+    "regress",
     "rescale_data",
     "scale_columns",
     "scale_rows",

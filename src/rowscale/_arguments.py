@@ -96,23 +96,30 @@ def read_weights(
     return source.as_columns(operands), source.shape[1]
 
 
-def read_groups(value: Any, operands: list[Operand], sample_weight: Any) -> Groups:
+def read_groups(
+    value: Any, operands: list[Operand], sample_weight: Any, name: str = "groups"
+) -> Groups:
     design = operands[0]
     if design.computed_by == "library":
         raise TypeError(
             "groups needs X in host memory, not in JAX or on a device, and tensors of a "
             "NumPy dtype with no gradient; convert them, or pass weights for each group"
         )
-    groups = read_labels(value, design.threads)
+    try:
+        groups = read_labels(value, design.threads)
+    except (TypeError, ValueError) as error:
+        if name == "groups":
+            raise
+        raise type(error)(str(error).replace("groups", name, 1)) from None
     if len(groups.codes) != design.shape[0]:
         raise ValueError(
-            f"groups has length {len(groups.codes)}, but X has {design.shape[0]} rows"
+            f"{name} has length {len(groups.codes)}, but X has {design.shape[0]} rows"
         )
     index = getattr(value, "index", None)
     if hasattr(index, "equals"):
         weights = find_operand("sample_weight", sample_weight, design.threads)
         for operand in filter(None, [*operands, weights]):
-            _check_labels("groups", index, operand, 0)
+            _check_labels(name, index, operand, 0)
     return groups
 
 

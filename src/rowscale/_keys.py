@@ -145,7 +145,10 @@ def _read_arrow(column: Any) -> list[Key]:
     if arrow.types.is_struct(kind):
         return [key for field in column.flatten() for key in _read_arrow(field)]
     if arrow.types.is_dictionary(kind):
-        return [_read_dictionaries(getattr(column, "chunks", [column]), kind)]
+        places, entries = read_dictionaries(column)
+        codes = entries.codes[places]
+        refuse_missing("groups", codes < 0)
+        return [entries._replace(codes=codes)]
     if arrow.types.is_run_end_encoded(kind):
         return _read_arrow(import_module("pyarrow.compute").run_end_decode(column))
     if isinstance(kind, arrow.ExtensionType):  # such as pandas' periods
@@ -165,30 +168,41 @@ def _read_arrow(column: Any) -> list[Key]:
     return [_in_zone(key, times.to_pylist())]
 
 
-def _read_dictionaries(chunks: list[Any], kind: Any) -> Key:
-    """Each chunk has a dictionary of its own, which may hold nulls."""
-    arrow = sys.modules["pyarrow"]
-    entries = arrow.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)
-    starts = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)])
-    own = (
-        np.asarray(x.indices).astype(np.intp) + k for x, k in zip(chunks, starts, strict=False)
+def read_dictionaries(column: Any) -> tuple[Array, Key]:
+    """Each row's place among the entries of all the chunks' dictionaries, and those entries.
+
+    A null has the place or the code -1.
+    """
+    arrow, kind, chunks = (
+        sys.modules["pyarrow"],
+        column.type,
+        getattr(column, "chunks", [column]),
     )
-    places, is_valid = np.concatenate([starts[:0], *own]), np.asarray(entries.is_valid(), bool)
-    if not is_valid.all():
-        refuse_missing("groups", ~is_valid[places])
-    key, *others = _read_arrow(entries.drop_null())
+    entries = arrow.chunked_array([chunk.dictionary for chunk in chunks], kind.value_type)
+    starts, row = np.cumsum([0, *(len(chunk.dictionary) for chunk in chunks)]), 0
+    if len(chunks) == 1 and not column.null_count:
+        places = np.asarray(chunks[0].indices)
+    else:
+        places = np.empty(len(column), np.int32 if len(entries) < 1 << 31 else np.int64)
+        for chunk, start in zip(chunks, starts.tolist(), strict=False):
+            own = places[row : (row := row + len(chunk))]
+            own[:] = chunk.indices.cast(arrow.int64()).fill_null(-1 - start)
+            own += start
+    is_valid = ~np.asarray(entries.is_null(nan_is_null=True), bool)
+    key, *others = _read_arrow(entries.filter(is_valid))
     if others:
-        raise TypeError("groups is a dictionary of structs; pass a table of their fields")
+        raise TypeError(
+            "a dictionary of structs is not supported; pass a table of their fields"
+        )
     codes = np.full(len(entries), -1)
     codes[is_valid] = key.codes
-    key = key._replace(codes=codes[places], may_be_unused=True)
+    key = key._replace(codes=codes, may_be_unused=True)
     if not kind.ordered:
-        return key
+        return places, key
     orders = [list(key.levels[x[x >= 0]]) for x in np.split(codes, starts[1:-1])]
     ranks = {level: k for k, level in enumerate(merge_orders(orders))}
-    return key._replace(
-        sort_by=np.array([ranks.get(x, -1) for x in key.levels]), is_ordered=True
-    )
+    sort_by = np.array([ranks.get(x, -1) for x in key.levels])
+    return places, key._replace(sort_by=sort_by, is_ordered=True)
 
 
 def _in_zone(key: Key, times: list[Any]) -> Key:

@@ -13,7 +13,9 @@ from rowscale._validation import Array
 _FAMILIES = dict.fromkeys("iubf", "number") | dict.fromkeys("UT", "text")  # of dtypes' kinds
 
 
-def merge_labels(first: Labels, second: Labels) -> tuple[Labels, Array]:
+def merge_labels(
+    first: Labels, second: Labels, name: str = "the groups"
+) -> tuple[Labels, Array]:
     """And the place in the union of each of the first's labels, and then of the second's."""
     if first.names and second.names and first.names != second.names:
         raise ValueError(
@@ -32,8 +34,8 @@ def merge_labels(first: Labels, second: Labels) -> tuple[Labels, Array]:
         cause = "only one declares their order" if isinstance(error, KeyError) else error
         raise ValueError(
             f"these summaries do not add: labels such as {parts[0].values[0]!r} and "
-            f"{parts[-1].values[0]!r} cannot be sorted together, since {cause}; give the "
-            "groups one dtype in all batches"
+            f"{parts[-1].values[0]!r} cannot be sorted together, since {cause}; give "
+            f"{name} one dtype in all batches"
         ) from None
     return Labels(values[firsts], orders, first.names or second.names), places
 

@@ -27,7 +27,7 @@ class Groups(NamedTuple):
 
 def read_labels(value: Any, threads: Threads) -> Groups:
     keys, as_objects = read_keys(value, threads)
-    groups = [_ranked(key) for key in keys]
+    groups = [rank_key(key) for key in keys]
     if as_objects is None:
         return groups[0]
     codes, ranks, labels = _crossed(groups, as_objects)
@@ -42,7 +42,7 @@ def read_labels(value: Any, threads: Threads) -> Groups:
     )
 
 
-def _ranked(key: Key) -> Groups:
+def rank_key(key: Key) -> Groups:
     """The levels that have rows, in order. Equal ones, such as 0.0 and -0.0, become one."""
     codes, levels, sort_by, may_be_unused, is_ordered = key
     used: Array | slice = slice(None)
@@ -69,7 +69,7 @@ def _crossed(keys: list[Groups], as_objects: Any) -> Groups:
     columns = [np.arange(len(levels[0]))]  # each combination's place in each key's levels
     for key, size in zip(keys[1:], (max(1, len(x)) for x in levels[1:]), strict=True):
         pairs = ranks[codes] * size + key.ranks[key.codes]
-        codes, ranks, (pairs, *_) = _ranked(number_array(pairs))
+        codes, ranks, (pairs, *_) = rank_key(number_array(pairs))
         columns = [*(column[pairs // size] for column in columns), pairs % size]
     parts = (as_objects(own[x]) for own, x in zip(levels, columns, strict=True))
     tuples = np.fromiter(zip(*parts, strict=True), object, len(columns[0]))

@@ -1,7 +1,7 @@
 """Weighted fits in one pass: each block is rescaled and reduced while it is in the cache."""
 
 from math import isnan
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,14 +10,25 @@ from rowscale._arguments import (
     read_alpha,
     read_groups,
     read_rows,
+    read_sample_weight,
     read_weights,
 )
 from rowscale._fitting.problem import Problem
-from rowscale._fitting.results import CompressedData, Fit, Gram
+from rowscale._fitting.results import CompressedData, Fit, Gram, Regression
 from rowscale._threads import no_fork, read_threads
 from rowscale._validation import is_dask, is_dask_frame
 
-__all__ = ["CompressedData", "Fit", "Gram", "compress_data", "gram", "lstsq", "summarize"]
+__all__ = [
+    "CompressedData",
+    "Fit",
+    "Gram",
+    "Regression",
+    "compress_data",
+    "gram",
+    "lstsq",
+    "regress",
+    "summarize",
+]
 
 
 def summarize(
@@ -66,7 +77,8 @@ def gram(
     Parameters
     ----------
     X : array, sparse matrix or data frame of shape (n_samples,) or (n_samples, n_features)
-        Real numbers. It is never copied if it is dense or CSR.
+        Real numbers. It is never copied if it is dense or CSR. A frame's categorical column
+        stands for an indicator of each of its levels.
     y : like X, of shape (n_samples,) or (n_samples, n_targets), optional
     sample_weight : array-like of shape (n_samples,) or (n_samples, n_fits), scalar or None
         Finite. A row of weight zero is absent, whatever it holds. Weights may be negative,
@@ -189,6 +201,73 @@ def lstsq(
     penalty = read_alpha(alpha)
     problem = _read_problem(X, _required(y), sample_weight, groups, n_threads)
     return problem.shaped(problem.lstsq(bool(fit_intercept), penalty))
+
+
+def regress(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    fit_intercept: bool = True,
+    errors: Literal["HC1", "HC0", "classical"] = "HC1",
+    clusters: Any = None,
+    groups: Any = None,
+    n_threads: int | None = None,
+) -> Regression:
+    """Weighted least squares with names and standard errors.
+
+    Parameters
+    ----------
+    X, y, sample_weight, groups, n_threads
+        As in `lstsq`, but X is in host memory, and y and the weights are 1-D. A categorical
+        column loses its levels that have no weight, and then its first. With no intercept, the
+        first categorical keeps that level.
+    fit_intercept : bool, default=True
+    errors : {"HC1", "HC0", "classical"}, default="HC1"
+        White's robust errors, with or without the factor ``n / (n - rank)``; or those for a
+        variance that is inversely proportional to the weights. Only rows with weight count.
+    clusters : array-like of shape (n_samples,), optional
+        Labels, as for `groups`, of rows whose errors may be correlated. For G clusters, "HC1"
+        then has the factor ``G / (G - 1) * (n - 1) / (n - rank)``.
+
+    Returns
+    -------
+    Regression
+        It prints as a table, and `to_pandas` gives that table.
+
+    Examples
+    --------
+    >>> import pandas as pd, rowscale
+    >>> X = pd.DataFrame({"size": pd.Categorical([*"SSLLL"], ["S", "L"])})
+    >>> rowscale.regress(X, [1, 3, 4, 6, 8], errors="classical")
+    5 rows, R² 0.6575
+                      coef       stderr
+    Intercept            2      1.29099
+    size[L]              4      1.66667
+    """
+    if not isinstance(errors, str) or errors not in ("HC1", "HC0", "classical"):
+        raise ValueError(f'errors must be "HC1", "HC0" or "classical", not {errors!r}')
+    if errors == "classical" and clusters is not None:
+        raise ValueError('classical errors take no clusters; use errors="HC1" or "HC0"')
+    operands = None if is_dask(X) else read_rows(X, _required(y), read_threads(n_threads))
+    if operands is None or operands[0].computed_by != "kernels":
+        raise TypeError(
+            "regress needs X in host memory, not in Dask, JAX or on a device, and with no "
+            "gradient; convert it, or use lstsq for the coefficients alone"
+        )
+    if operands[1].shape[1:] not in ((), (1,)):
+        raise ValueError(f"y must be 1-D, but has shape {operands[1].shape}; fit one at a time")
+    labels = [
+        None if x is None else read_groups(x, operands, sample_weight, name)
+        for name, x in [("groups", groups), ("clusters", clusters)]
+    ]
+    with no_fork:
+        from rowscale._fitting.host import HostProblem
+        from rowscale._fitting.regression import regression
+    problem = HostProblem(
+        operands, read_sample_weight(sample_weight, operands), None, labels[0]
+    )
+    return regression(problem, bool(fit_intercept), errors, labels[1])
 
 
 def _required(y: Any) -> Any:

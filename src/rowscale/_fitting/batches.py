@@ -120,7 +120,8 @@ class SingleFit(Batch):
             for k in (~np.isfinite(values) & is_present[rows]).nonzero()[0][:1]:
                 name, place = ("X", column) if column < p else ("y", column - p)
                 if (names := source.names[column >= p]) is not None:
-                    place = f"{place} ({list(names)[place]!r})"
+                    label = repr(list(names)[place])
+                    place = label if source.is_coded and column < p else f"{place} ({label})"
                 refuse_value(name, values[k], source.first_position + rows[k], place)
         raise ValueError("X or y has values whose differences overflow; change their units")
 

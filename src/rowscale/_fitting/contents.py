@@ -39,23 +39,31 @@ class Contents(NamedTuple):
         return self._replace(signed=signed, counts=counts, labels=None)
 
     def check_addable(self, other: "Contents") -> None:
-        self.layout.check_same(other.layout)
+        self.layout.check_addable(other.layout)
         if self._kind() != other._kind():
             raise ValueError(
                 f"these summaries do not add: one is of {self._kind()}, and the other of "
                 f"{other._kind()}; sum(s) merges a stack's members into a single fit"
             )
         if self.labels and other.labels:
-            merge_labels(
-                *(x._replace(values=x.values[:1]) for x in (self.labels, other.labels))
+            first, second = (
+                x._replace(values=x.values[:1]) for x in (self.labels, other.labels)
             )
+            merge_labels(first, second)
 
     def merged(self, other: "Contents") -> "Contents":
+        if union := self.layout.united(other.layout):
+            layout, ours, theirs = union
+            return self._widened(layout, ours).merged(other._widened(layout, theirs))
         if self.labels and other.labels:
             return self._merged_by_label(other, *merge_labels(self.labels, other.labels))
         merge = partial(merge_summaries, n_threads=read_threads(None).most)
         signed = merge_signed(merge, [self.signed, other.signed])
         return self._replace(signed=signed, counts=self.counts + other.counts)
+
+    def _widened(self, layout: Layout, places: Array) -> "Contents":
+        signed = self.signed.map(lambda stack: stack.widened(places, layout.n_features))
+        return self._replace(signed=signed, layout=layout)
 
     def _merged_by_label(self, other: "Contents", labels: Labels, places: Array) -> "Contents":
         both = joined_stacks(self.signed.positive, other.signed.positive)

@@ -87,16 +87,32 @@ class SummaryStack(NamedTuple):
             return self
         return self._replace(factors=self.factors._replace(rows=rows[:, :height].copy()))
 
-    def of_targets(self, is_kept: Array) -> "SummaryStack":
-        rows, residuals, origins, offsets, *totals = self.factors
-        columns = np.concatenate([np.ones(self.n_features, bool), is_kept])
+    def of_columns(self, is_kept: Array) -> "SummaryStack":
+        """Of `[X, y]`."""
+        (rows, residuals, origins, offsets, *totals), p = self.factors, self.n_features
         kept = (
-            rows[..., columns],
-            residuals[:, is_kept],
-            origins[:, columns],
-            offsets[:, columns],
+            rows[..., is_kept],
+            residuals[:, is_kept[p:]],
+            origins[:, is_kept],
+            offsets[:, is_kept],
         )
-        return self._replace(factors=Factors(*kept, *totals))
+        return SummaryStack(
+            Factors(*kept, *totals), self.roundoffs[is_kept[:p]], self.tolerance
+        )
+
+    def widened(self, places: Array, n_features: int) -> "SummaryStack":
+        """With its features at these places, among others that are zero."""
+        rows, residuals, origins, offsets, *totals = self.factors
+        columns = np.concatenate([places, n_features + np.arange(residuals.shape[1])])
+        check_room(n_features, rows[..., :1].size * (n_features + residuals.shape[1]))
+
+        def spread(values: Array) -> Array:
+            result = np.zeros((*values.shape[:-1], values.shape[-1] - len(places) + n_features))
+            result[..., columns[: values.shape[-1]]] = values
+            return result
+
+        factors = Factors(spread(rows), residuals, spread(origins), spread(offsets), *totals)
+        return SummaryStack(factors, spread(self.roundoffs), self.tolerance)
 
     def coarsened(self, cut: float, center: bool) -> "SummaryStack":
         """With this much of each feature's norm, centred or not, counted as rounding."""
@@ -109,7 +125,16 @@ class SummaryStack(NamedTuple):
     ) -> tuple[Array, Array]:
         """The fewest rows, and the residual norms: see `reduce_stack`."""
         summary = self if as_given else self._replace(tolerance=MERGE_TOLERANCE)
-        return reduce_stack(summary, center, as_given, n_threads)
+        rows, residuals = reduce_stack(summary, center, as_given, n_threads)
+        return rows, residuals
+
+    def inverted(
+        self, center: bool, n_threads: int = 1, as_given: bool = True
+    ) -> tuple[Array, Array, Array]:
+        """The fewest rows, a right inverse of their features, and which are determined."""
+        summary = self if as_given else self._replace(roundoffs=0 * self.roundoffs)
+        rows, _, inverse, is_determined = reduce_stack(summary, center, True, n_threads, True)
+        return rows, inverse, is_determined
 
     def compress(self, center: bool, as_given: bool = False) -> CompressedData:
         """A stack of them. The last row has the residual norms."""
@@ -122,6 +147,10 @@ class SummaryStack(NamedTuple):
         y = np.concatenate([rows[..., p:], residuals[:, None]], axis=1) * roots
         offsets = np.split(factors.means.values(), [p], axis=1) if center else (None, None)
         return CompressedData(X, y, offsets[0], offsets[1], factors.weight_sums.copy())
+
+    def target_variances(self) -> Array:
+        rows, residuals = self.factors[:2]
+        return (rows[..., self.n_features :] ** 2).sum(axis=1) + residuals**2
 
     def losses(self, coef: Array, intercept: Array) -> Array:
         """Of models whose leading axes broadcast with the stack's.

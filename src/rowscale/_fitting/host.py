@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rowscale._caching import cached_property
+from rowscale._categoricals import Categorical, read_categoricals
 from rowscale._fitting import iterative
 from rowscale._fitting.batches import (
     Batch,
@@ -17,6 +19,7 @@ from rowscale._fitting.batches import (
     single_batch,
 )
 from rowscale._fitting.factors import SummaryStack, empty_factors, merge_summaries
+from rowscale._fitting.layout import Layout
 from rowscale._fitting.moments import Moments, merge_moments, moments_from
 from rowscale._fitting.passes import settle, sum_products
 from rowscale._fitting.problem import Problem
@@ -31,7 +34,7 @@ from rowscale._labels import Groups
 from rowscale._operands import Dense, Operand
 from rowscale._validation import Array
 from rowscale._weight_columns import HostColumns, NegativeWeightError
-from rowscale._weights import Vector
+from rowscale._weights import HostVector, Vector
 
 Result = TypeVar("Result", Gram, Fit)
 ITERATED = -1  # in place of a rank
@@ -50,11 +53,26 @@ class HostProblem(Problem):
         weights: Vector,
         n_fits: int | None = None,
         groups: Groups | None = None,
+        categoricals: dict[int, Categorical] | None = None,
     ) -> None:
         super().__init__(
             operands, weights.to_host(), len(groups.labels.values) if groups else n_fits
         )
         self.groups, self.n_fits = groups, self.lead[0] if self.lead else 1
+        self.categoricals = (
+            read_categoricals(self.design) if categoricals is None else categoricals
+        )
+        if self.categoricals:
+            self.n_features = self.layout.n_features
+
+    @cached_property
+    def layout(self) -> Layout:
+        levels = {k: x.levels for k, x in self.categoricals.items()}
+        return Layout.of(self.design, self.response, levels)
+
+    def source(self, weights: HostVector | None = None) -> Source:
+        weights = weights or self.weights.to_host()
+        return read_source(self.design, self.response, weights, self.categoricals)
 
     @np.errstate(all="ignore")
     def summary(self) -> Summary:
@@ -157,12 +175,14 @@ class HostProblem(Problem):
         design, response, weights = self.design, self.response, self.weights.to_host()
         if self.lead and not self.groups:
             columns = HostColumns.of(weights)
-            is_needed = any(x.has_missing() for x in (design, response) if x)
-            source = read_source(design, response, columns.presence(is_needed))
+            is_needed = any(x.has_missing() for x in (design, response) if x) or not all(
+                len(x.levels.values) for x in self.categoricals.values()
+            )
+            source = self.source(columns.presence(is_needed))
             return Reading(
                 source, column_batches(source, columns, is_signed), columns.count_present
             )
-        source = read_source(design, response, weights)
+        source = self.source()
         if not self.groups:
             return Reading(
                 source, [single_batch(source, weights, is_signed)], weights.count_present
@@ -203,7 +223,11 @@ class ChunkedProblem(HostProblem):
             X = self.design.of_rows(span)
             operands = [X, *(Dense("y", x[span], X.threads) for x in y)]
             yield HostProblem(
-                operands, weights.of_rows(span), self.n_fits if self.lead else None
+                operands,
+                weights.of_rows(span),
+                self.n_fits if self.lead else None,
+                None,
+                {k: x._replace(codes=x.codes[span]) for k, x in self.categoricals.items()},
             )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from rowscale._fitting.batches import SingleFit
+from rowscale._fitting.coded import Coded
 from rowscale._fitting.normal_equations import (
     NormalEquations,
     Step,
@@ -25,6 +26,7 @@ from rowscale._fitting.stacks import has_room
 from rowscale._validation import FLOAT64_ROUNDOFF, Array
 
 NARROW = 500  # features up to which a summary always serves
+NARROW_WITH_LEVELS = 2000  # each categorical is a dependency, which iterating must seek out
 USUAL_STEPS = 40
 MOST_STEPS = 10_000  # for one solve
 MOST_DEPENDENCIES = 6  # that are sought out one by one
@@ -43,22 +45,27 @@ def has_room_for_summary(fit: SingleFit) -> bool:
 
 def summary_cost(fit: SingleFit) -> float:
     """How many steps for each target cost as much as summarising and solving."""
-    assert fit.source.matrix is not None
-    n, p, indptr = len(fit.weights), fit.source.n_features, fit.source.matrix.indptr
+    n, p, matrix = len(fit.weights), fit.source.n_features, fit.source.matrix
+    assert matrix is not None
     if not has_room_for_summary(fit):
         return inf
-    rows = fit.positions
-    lengths = np.diff(indptr) if rows is None else indptr[rows + 1] - indptr[rows]
+    if isinstance(matrix, Coded):
+        lengths = np.broadcast_to(len(matrix.numeric) + len(matrix.codes), n)
+    else:
+        rows, indptr = fit.positions, matrix.indptr
+        lengths = np.diff(indptr) if rows is None else indptr[rows + 1] - indptr[rows]
     pairs = np.einsum("i,i", lengths, lengths, dtype=np.float64)
     # In nanoseconds on one core, roughly.
     direct = 0.75 * pairs + 25 * n + 40 * p * p + p**3 / 50 if n > p else n * p * (40 + n / 8)
     step = 1.5 * lengths.sum() + 8 * n + 10 * p + 50_000
+    step *= 4 if fit.source.is_coded else 1  # its steps are passes of the general kind
     return float(direct / step / max(1, fit.source.n_targets))
 
 
 def steps_worth_trying(fit: SingleFit) -> int:
     """0 if a summary is likely to be the quicker."""
-    steps = summary_cost(fit) if fit.source.n_features > NARROW else 0
+    narrow = NARROW_WITH_LEVELS if fit.source.is_coded and has_room_for_summary(fit) else NARROW
+    steps = summary_cost(fit) if fit.source.n_features > narrow else 0
     return int(min(steps, MOST_STEPS)) if steps > USUAL_STEPS else 0
 
 

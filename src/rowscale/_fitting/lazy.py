@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from math import prod
+from math import isnan, nan, prod
 from typing import Any
 
 import dask
@@ -12,7 +12,6 @@ import numpy as np
 
 from rowscale._arguments import read_groups
 from rowscale._fitting.host import HostProblem
-from rowscale._fitting.layout import Layout
 from rowscale._fitting.moments import Moments, merge_moments
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
@@ -35,6 +34,7 @@ LEAST_JOINED = 100  # features; below, a merge costs less than a task
 
 class LazyProblem(Problem):
     has_groups: bool
+    has_levels = False  # and so a number of features that only the data tells
 
     @abstractmethod
     def of_each_chunk(self, summarise: Callable[[HostProblem], Any], with_means: bool) -> Any:
@@ -45,16 +45,20 @@ class LazyProblem(Problem):
 
     def gram(self, center: bool) -> Gram:
         self._check_for_arrays(center)
-        p, t = self.n_features, self.n_targets
+        p, t = self._width, self.n_targets
+        shapes: Shapes = [(p, p), (p, t), (t,), *self._offsets(center), ()]
+        if self.has_levels:  # only summaries add by level
+            return Gram(
+                *self._fields(partial(Summary.gram, center=center), self.summary(), shapes)
+            )
         merge = partial(merge_signed, merge_moments)
         moments = self._reduce(partial(HostProblem.moments, center=center), merge, center)
-        shapes: Shapes = [(p, p), (p, t), (t,), *self._offsets(center), ()]
         return Gram(*self._fields(partial(_gram, not self.lead), moments, shapes))
 
     def compress(self, center: bool) -> CompressedData:
         self._check_for_arrays(True)
-        height = min(self.n_features, self.n_rows) + 1  # whatever the rank turns out to be
-        shapes: Shapes = [(height, self.n_features), (height, self.n_targets)]
+        height = min(self._width, self.n_rows) + 1  # whatever the rank turns out to be
+        shapes: Shapes = [(height, self._width), (height, self.n_targets)]
         finish = partial(_compress, center, height)
         return CompressedData(
             *self._fields(finish, self.summary(), [*shapes, *self._offsets(center), ()])
@@ -62,12 +66,16 @@ class LazyProblem(Problem):
 
     def lstsq(self, fit_intercept: bool, alpha: float) -> Fit:
         self._check_for_arrays(True)
-        p, t = self.n_features, self.n_targets
+        p, t = self._width, self.n_targets
         finish = partial(Summary.lstsq, fit_intercept=fit_intercept, alpha=alpha)
         coef, intercept, rank, rss = self._fields(
             finish, self.summary(), [(p, t), (t,), (), (t,)]
         )
         return Fit(coef, intercept, rank.astype(np.int64), rss)
+
+    @property
+    def _width(self) -> Any:
+        return nan if self.has_levels else self.n_features
 
     def _check_for_arrays(self, needs_weight: bool) -> None:
         if self.has_groups:
@@ -79,7 +87,7 @@ class LazyProblem(Problem):
             self.weights.for_means()
 
     def _offsets(self, center: bool) -> Shapes:
-        return [(self.n_features,), (self.n_targets,)] if center else [None, None]
+        return [(self._width,), (self.n_targets,)] if center else [None, None]
 
     def _reduce(
         self, summarise: Callable[[HostProblem], Any], merge: Any, with_means: bool
@@ -116,7 +124,7 @@ class ArrayProblem(LazyProblem):
             self.codes = da.from_array(ranks[codes], self.design.value.chunks[:1])
 
     def summary(self) -> Any:
-        layout, roundoff = Layout.of(self.design, self.response), self.design.roundoffs()
+        layout, roundoff = self.layout, self.design.roundoffs()
         return dask.delayed(partial(restored, layout, self.labels, roundoff), pure=True)(
             super().summary()
         )
@@ -225,9 +233,19 @@ def boxed(summary: Any) -> Array:
 @np.errstate(all="ignore")
 def _finish(finish: Callable[[Any], Any], shapes: Shapes, summary: Any) -> list[Array | None]:
     return [
-        None if shape is None else np.asarray(x, np.float64).reshape(shape)
+        None if shape is None else _in_shape(x, shape)
         for x, shape in zip(finish(summary), shapes, strict=False)
     ]
+
+
+def _in_shape(field: Any, shape: tuple[int, ...]) -> Array:
+    """A result may lack the axis of the targets, or be None for none of them."""
+    if field is None:
+        return np.empty([0 if isnan(size) else size for size in shape])
+    field = np.asarray(field, np.float64)
+    if not any(map(isnan, shape)):
+        return field.reshape(shape)
+    return field if field.ndim == len(shape) else field[..., None]
 
 
 def _gram(is_single: bool, moments: Signed[Moments]) -> Gram:
@@ -239,5 +257,7 @@ def _gram(is_single: bool, moments: Signed[Moments]) -> Gram:
 
 def _compress(center: bool, height: int, summary: Summary) -> CompressedData:
     data = summary.compress(center=center)
+    if isnan(height):
+        return data
     X, y = (np.pad(x, [(0, height - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in data[:2])
     return data._replace(X=X, y=y)

@@ -14,6 +14,7 @@ from rowscale._fitting.passes import sum_products
 from rowscale._fitting.sums import Basis, Elimination
 from rowscale._kernels.gram_basis import N_SLOTS
 from rowscale._kernels.gram_sparse import NormalProduct
+from rowscale._operands.base import Compressed
 from rowscale._validation import FLOAT64_ROUNDOFF, Array
 
 MOST_MEAN = 1e6  # times its spread, for a feature with no intercept beside it
@@ -68,7 +69,8 @@ class NormalEquations:
 
     def _bind_plain_product(self) -> NormalProduct | None:
         source = self.fit.source
-        assert source.matrix is not None
+        if not isinstance(source.matrix, Compressed):
+            return None
         data, is_far = (
             source.matrix.data,
             abs(self.means[: source.n_features]) > FAR * self.units,

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rowscale._fitting.batches import Batch, Selections
+from rowscale._fitting.coded import Coded
 from rowscale._fitting.factors import Factors, SummaryStack
+from rowscale._fitting.sources import Source
 from rowscale._fitting.stacks import check_room, take
 from rowscale._fitting.sums import Basis, Elimination, Sums
 from rowscale._kernels.factor_passes import (
@@ -40,7 +42,15 @@ def settle(
         yield batch.numbers, _keep_rows(batch, selections)
         return
     check_room(p, 6 * p * source.width)
-    sums = batch.sums(basis)
+    sums, omitted = batch.sums(basis), None
+    if isinstance(coded := source.matrix, Coded):
+        omitted = (
+            basis.omitted
+            if basis and basis.omitted is not None
+            else coded.heaviest_levels(sums)
+        )
+        omitted = np.broadcast_to(omitted, (len(batch.numbers), len(coded.spans)))
+        coded.omit(sums, omitted)
     is_last, penalty = n_done >= MOST_PASSES, least_alpha * sums.weight_scales[0]
     verdicts, placement, (rows, residuals, offsets), (order, counts) = review_sums(
         sums, basis or Basis(sums.placement), is_last, penalty, source.n_threads
@@ -50,18 +60,31 @@ def settle(
     factors = Factors(rows, residuals, sums.placement[:, 0], offsets, *sums.weight_totals())
     del sums  # the next pass needs its room
     if not np.count_nonzero(verdicts):
-        yield batch.numbers, SummaryStack(factors, source.roundoffs)
+        yield batch.numbers, _summary(source, factors, omitted)
         return
     settled, fits = (verdicts == SETTLED).nonzero()[0], verdicts.nonzero()[0]
     if len(settled):
-        yield batch.numbers[settled], SummaryStack(take(factors, settled), source.roundoffs)
+        yield (
+            batch.numbers[settled],
+            _summary(
+                source, take(factors, settled), None if omitted is None else omitted[settled]
+            ),
+        )
     order, counts, elimination = order[fits], counts[fits], None
     if counts.any():
         arguments = rows[fits], offsets[fits], order, counts, source.n_threads
         elimination = Elimination(order, counts, elimination_coefficients(*arguments))
     del rows, factors
-    for rest, next_basis in batch.again(fits, Basis(placement[fits], elimination)):
+    for rest, next_basis in batch.again(
+        fits, Basis(placement[fits], elimination, None if omitted is None else omitted[fits])
+    ):
         yield from settle(rest, next_basis, n_done + 1 if next_basis else 0)
+
+
+def _summary(source: Source, factors: Factors, omitted: Array | None) -> SummaryStack:
+    if isinstance(source.matrix, Coded) and omitted is not None:
+        source.matrix.restore(factors.rows, factors.origins, factors.offsets, omitted)
+    return SummaryStack(factors, source.roundoffs)
 
 
 def _keep_rows(batch: Batch, selections: Selections) -> SummaryStack:
@@ -85,6 +108,8 @@ def sum_products(
     else:
         sums = batch.sums(basis)
         verdicts, placement = review_origins(sums, source.n_threads)
+    if isinstance(source.matrix, Coded):
+        source.matrix.spread_missing(sums)
     if not np.count_nonzero(verdicts) or n_done >= MOST_MOVES:
         yield batch.numbers, sums
         return

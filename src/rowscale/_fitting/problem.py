@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from rowscale._caching import cached_property
+from rowscale._fitting.layout import Layout
 from rowscale._fitting.results import CompressedData, Fit, Gram, Result, shaped_like_y
 from rowscale._operands import Operand
 from rowscale._weights import Vector
@@ -20,6 +22,10 @@ class Problem(ABC):
         self.lead: tuple[int, ...] = () if n_fits is None else (n_fits,)
         self.n_rows, self.n_features = (*self.design.shape, 1)[:2]
         self.n_targets = 0 if self.response is None else (*self.response.shape, 1)[1]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.design, self.response, {})
 
     @abstractmethod
     def summary(self) -> Any:

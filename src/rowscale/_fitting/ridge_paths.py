@@ -15,7 +15,9 @@ from rowscale._kernels.leave_one_out import leave_one_out
 from rowscale._validation import Array
 
 NARROW = 40  # features; up to here the exact solve is as quick as a call of LAPACK
-MOST_CONDITION = 1e6  # of the penalised Gram matrix of unit columns; it leaves ten digits
+# Of the penalised Gram matrix of unit columns. Predictions lose only the digits of its root.
+MOST_CONDITION = 1e10
+MOST_GRADING = 1e4  # of the columns' norms; beyond, the usual SVD loses the small ones' digits
 
 
 def ridge_path(summary: SummaryStack, center: bool, alphas: Array) -> tuple[Array, Array]:
@@ -61,11 +63,9 @@ class LeaveOneOut:
 
     def __init__(self, rows: SingleFit, summary: SummaryStack, center: bool) -> None:
         factors, p = summary.factors, summary.n_features
-        X, y = np.split(
-            factors.rows[0] if center else summary.reduced(False)[0][0], [p], axis=1
-        )
+        X, y = np.split(summary.reduced(center)[0][0], [p], axis=1)
         is_used = X.any(axis=1)
-        left, self.singular, right = scipy.linalg.svd(X[is_used], False, check_finite=False)
+        left, self.singular, right = principal_axes(X[is_used])
         self.projections = self.singular * (y[is_used].T @ left)
         origins, offsets = factors.origins[0] * center, factors.offsets[0] * center
         if rows.source.matrix is not None:  # sparse features keep the origin 0
@@ -88,3 +88,21 @@ class LeaveOneOut:
             leave_one_out(self.rows.source, self.rows, self.basis, tables, residuals)
             / self.rows.scale
         )
+
+
+def is_graded(rows: Array) -> bool:
+    norms = np.hypot.reduce(rows, axis=0, initial=0)
+    return bool(norms.any() and norms.max() > MOST_GRADING * norms[norms > 0].min())
+
+
+def principal_axes(rows: Array) -> tuple[Array, Array, Array]:
+    """The SVD of no more rows than columns. Jacobi's method is as accurate in any units.
+
+    See Drmač and Veselić, SIAM J. Matrix Anal. Appl. 29, 2008.
+    """
+    if not is_graded(rows):
+        return scipy.linalg.svd(rows, full_matrices=False, check_finite=False)
+    height, p = rows.shape
+    square = np.pad(rows, [(0, p - height), (0, 0)])
+    singular, left, right, (scale, divisor, *_), _, _ = lapack.dgejsv(square, joba=0, jobr=0)
+    return left[:height, :height], singular[:height] * (scale / divisor), right.T[:height]

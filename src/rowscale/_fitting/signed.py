@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rowscale._fitting.factors import Factors, SummaryStack
+from rowscale._fitting.factors import SummaryStack
 from rowscale._fitting.means import Means, subtract_means
 from rowscale._fitting.moments import Moments
 from rowscale._fitting.results import Fit
@@ -109,17 +109,16 @@ def _downdated(
     means, gaps = _net_means(plus.means, minus.means, names)
     ratios = (minus.roots / plus.roots)[:, None, None]
     last = gaps[:, None] if center else minus.means.values()[:, None] * ratios
-    A, a = np.split(positive.reduced(center, as_given)[0], [p], axis=2)
+    rows, inverse, _ = positive.inverted(center, as_given=as_given)
+    A, a = np.split(rows, [p], axis=2)
     B, b = np.split(np.concatenate([minus.rows * ratios, last], axis=1), [p], axis=2)
     norms = np.hypot.reduce(A, axis=1, initial=0)[:, None]
-    units = np.where(norms > 0, norms, 1)
-    inverse = _pseudo_inverse(A / units)
-    C, null_space = (B / units) @ inverse, np.eye(p) - inverse @ (A / units)
+    C, null_space = B @ inverse, np.eye(p) - inverse @ A
     # Beyond rounding, what B has outside the row space of A is subtracted from nothing.
     noise = np.maximum(positive.roundoffs, positive.tolerance) * np.hypot(
         norms, plus.means.values()[:, None, :p]
     )
-    slack = noise + norms * (np.where(norms > 0, noise / units, 0) @ abs(null_space))
+    slack = noise + noise @ abs(null_space)
     is_definite = (abs(B - C @ A) <= 10 * slack + LEAST_LEFT * norms).all(axis=(1, 2))
     left = np.eye(A.shape[1]) - C.mT @ C
     is_definite &= np.linalg.eigvalsh(left).min(axis=1, initial=1) > LEAST_LEFT
@@ -133,14 +132,3 @@ def _downdated(
     rows = np.concatenate([L.mT @ A, np.linalg.solve(L, a - C.mT @ b)], axis=2)
     origins, offsets = means[:2] if center else np.zeros((2, *gaps.shape))
     return positive._replace(factors=plus._replace(rows=rows, origins=origins, offsets=offsets))
-
-
-def _pseudo_inverse(rows: Array) -> Array:
-    k, height, p = rows.shape
-    identity, zeros = (
-        np.broadcast_to(np.eye(height), (k, height, height)),
-        np.zeros((k, p + height)),
-    )
-    rows = np.concatenate([rows, identity], axis=2)
-    factors = Factors(rows, zeros[:, p:], zeros, zeros, np.ones(k), np.ones(k))
-    return solve(SummaryStack(factors, np.zeros(p)), True, 0).coef

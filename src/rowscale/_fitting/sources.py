@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rowscale._categoricals import Categorical
+from rowscale._fitting.coded import Coded, column_of, read_coded, roundoffs_of
 from rowscale._operands import Operand
 from rowscale._operands.base import Compressed
 from rowscale._validation import Array, roundoff_of
@@ -12,9 +14,9 @@ from rowscale._weights import HostVector
 
 
 class Source(NamedTuple):
-    """The columns of `[X, y]` are the sparse `matrix`, if there is one, and then the pieces."""
+    """The columns of `[X, y]` are the `matrix`, if there is one, and then the pieces."""
 
-    matrix: Compressed | None
+    matrix: Compressed | Coded | None
     pieces: tuple[Array, ...]  # 2-D, side by side
     n_rows: int
     n_features: int
@@ -28,14 +30,18 @@ class Source(NamedTuple):
     def width(self) -> int:
         return self.n_features + self.n_targets
 
+    @property
+    def is_coded(self) -> bool:
+        return isinstance(self.matrix, Coded)
+
     def origin_near(self, sample: Array) -> Array:
         """A guess at the means from these rows, which is exact for a constant column."""
         origin = np.zeros(self.width)
-        if self.pieces:
-            rows = np.hstack([x[sample] for x in self.pieces], dtype=np.float64)
-            rows.sort(axis=0)
-            origin[self.width - rows.shape[1] :] = rows[len(rows) // 2]
-        if self.matrix is not None:
+        medians = _medians(self.pieces, sample)
+        origin[self.width - len(medians) :] = medians
+        if isinstance(self.matrix, Coded):
+            origin[self.matrix.numeric] = _medians(self.matrix.pieces, sample)
+        elif self.matrix is not None:
             # Only a feature that is stored in nearly every row can have a mean far from 0.
             data, indices, indptr, _ = self.matrix
             spans = [slice(indptr[row], indptr[row + 1]) for row in sample[:16]]
@@ -48,42 +54,53 @@ class Source(NamedTuple):
         """The rows in which a column of `[X, y]` is stored, and its values there."""
         if self.matrix is None or column >= self.n_features:
             return np.arange(self.n_rows), self.dense_column(column)
+        if isinstance(self.matrix, Coded):
+            return np.arange(self.n_rows), self.matrix.column(column)
         data, indices, indptr, _ = self.matrix
         entries = (indices == column).nonzero()[0]
         return indptr.searchsorted(entries, "right") - 1, data[entries]
 
     def dense_column(self, column: int) -> Array:
-        column -= self.width
-        for piece in reversed(self.pieces):
-            column += piece.shape[1]
-            if column >= 0:
-                break
-        return piece[:, column]
+        return column_of(self.pieces, column - self.width)
 
 
-def read_source(design: Operand, response: Operand | None, weights: HostVector) -> Source:
+def _medians(pieces: tuple[Array, ...], sample: Array) -> Array:
+    if not pieces:
+        return np.empty(0)
+    rows = np.concatenate([x[sample] for x in pieces], axis=1, dtype=np.float64)
+    rows.sort(axis=0)
+    return rows[len(rows) // 2]
+
+
+def read_source(
+    design: Operand,
+    response: Operand | None,
+    weights: HostVector,
+    categoricals: dict[int, Categorical] | None = None,
+) -> Source:
     """The weights only say in which rows a value may be missing."""
-    X, p = design.to_columns(weights), (*design.shape, 1)[1]
     y = [] if response is None else response.dense_columns(weights)
-    if isinstance(X, Compressed):
-        is_frame = design.columns is not None  # whose columns knew their own dtypes
-        matrix, pieces, roundoffs = (
-            X,
-            y,
-            np.full(p, 0 if is_frame else roundoff_of(X.data.dtype)),
-        )
+    matrix: Compressed | Coded | None
+    if categoricals:
+        matrix, roundoffs, names = read_coded(design, categoricals, weights)
+        pieces = y
     else:
-        matrix, pieces, roundoffs, start = None, [*X, *y], np.empty(p), 0
-        for piece in X:
-            roundoffs[start : (start := start + piece.shape[1])] = roundoff_of(piece.dtype)
+        X, names = design.to_columns(weights), design.columns
+        if isinstance(X, Compressed):
+            is_frame = names is not None  # whose columns knew their own dtypes
+            matrix, pieces = X, y
+            roundoffs = np.full(X.n_columns, 0 if is_frame else roundoff_of(X.data.dtype))
+        else:
+            matrix, pieces, roundoffs = None, [*X, *y], roundoffs_of(X)
+        roundoffs = np.maximum(roundoffs, design.roundoffs())
     return Source(
         matrix,
         tuple(pieces),
         design.shape[0],
-        p,
+        len(roundoffs),
         sum(piece.shape[1] for piece in y),
-        np.maximum(roundoffs, design.roundoffs()),
+        roundoffs,
         weights.threads.most,
         weights.first_position,
-        (design.columns, response and response.columns),
+        (names, response and response.columns),
     )

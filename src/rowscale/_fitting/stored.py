@@ -33,6 +33,7 @@ def to_stored(contents: Contents) -> dict[str, Any]:
         "y_shape": layout.y_shape,
         "columns": _encoded(layout.columns),
         "targets": _encoded(layout.targets),
+        "levels": {k: _encoded(tuple(x[:2])) for k, x in layout.levels.items()},
         "groups": labels and _encoded(labels.values),
         "orders": labels and _encoded(labels.orders),
         "keys": labels and _encoded(labels.names),
@@ -48,10 +49,11 @@ def from_stored(state: dict[str, Any]) -> Contents:
     positive, negative = (x and _stack_from_stored(x) for x in map(state.get, Signed._fields))
     assert positive
     names = _decoded(state["columns"]), _decoded(state["targets"])
+    levels = {k: Labels(*_decoded(x)) for k, x in state["levels"].items()}
     labels = None
     if state["groups"] is not None:
         labels = Labels(*(_decoded(state[name]) for name in ("groups", "orders", "keys")))
-    layout = Layout(positive.n_features, state["y_shape"], *names)
+    layout = Layout(positive.n_features, state["y_shape"], *names, levels)
     return Contents(
         Signed(positive, negative), state["n_rows"], layout, state["is_stack"], labels
     )

@@ -37,7 +37,7 @@ class Summary:
     weight_sum, n_rows
         The sum of the weights, and the number of rows that have weight; arrays for a stack.
     columns : list or None
-        The names of the columns of X, if it was a frame.
+        The names of the columns of X, if it was a frame. A level's is as in ``"state[TX]"``.
     groups : array or None
         The label of each member.
 
@@ -78,8 +78,7 @@ class Summary:
 
     @property
     def columns(self) -> list[Any] | None:
-        names = self._contents.layout.columns
-        return None if names is None else list(names)
+        return self._contents.layout.feature_names()
 
     @property
     def groups(self) -> Array | None:
@@ -124,7 +123,7 @@ class Summary:
         self._check(needs_y=True, needs_weight=False)
         signed, _, layout, is_stack, _ = self._contents
         y_shape = layout.y_shape or ()
-        coef = read_by_member("coef", coef, layout.columns, -1 - len(y_shape))
+        coef = read_by_member("coef", coef, self.columns, -1 - len(y_shape))
         intercept = read_by_member("intercept", intercept, None, -1)
         own = layout.n_features, *y_shape
         try:
@@ -242,7 +241,7 @@ def summary_of(
 ) -> Summary:
     if not counts.any():  # it adds nothing, not even the rounding of its dtype
         signed = Signed(SummaryStack(signed.positive.factors, np.zeros(problem.n_features)))
-    layout = Layout.of(problem.design, problem.response)
+    layout = problem.layout
     return Summary(
         Contents(signed, counts.astype(np.int64), layout, bool(problem.lead), labels)
     )

@@ -21,6 +21,7 @@ class Basis(NamedTuple):
 
     placement: Array  # three rows: each column's origin, its further shift, and then its scale
     elimination: Elimination | None = None
+    omitted: Array | None = None  # a level of each categorical, which the others imply
 
     @classmethod
     def about(cls, origin: Array) -> "Basis":
@@ -29,7 +30,9 @@ class Basis(NamedTuple):
         return cls(placement)
 
     def of(self, fits: Array) -> "Basis":
-        return Basis(self.placement[fits], self.elimination and take(self.elimination, fits))
+        omitted = None if self.omitted is None else self.omitted[fits]
+        elimination = self.elimination and take(self.elimination, fits)
+        return Basis(self.placement[fits], elimination, omitted)
 
 
 class Sums(NamedTuple):

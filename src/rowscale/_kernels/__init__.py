@@ -26,11 +26,13 @@ Reductions and checks run at once, and write nothing of the caller's:
     one fit's pass          gram_dense (tiles in gram_tile) and gram_sparse.add_rows, both on
                             gram_blocks; they read a source through gram_rows (dense) and
                             gram_entries (CSR), in the basis of gram_basis
+    categorical columns     the same as CSR, with the tables in gram_levels
     CSC for those           transpose_sparse
     columns of weights      gram_columns
     groups                  labels, and then gram_selections
     from sums to a factor   factor_passes, an each_fit job on matrices
     merges and solves       factor_stacks, with factor_rank and factor_solve for each fit
+    standard errors         scores
     leaving each row out    leave_one_out
     steps of a sparse fit   gram_sparse.NormalProduct
     index arrays            check_indices.scan, check_duplicates

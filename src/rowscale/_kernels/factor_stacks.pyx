@@ -15,7 +15,19 @@ from rowscale._kernels.factor_rank cimport (
     work_size,
 )
 from rowscale._kernels.factor_solve cimport intercept_of, solve, solve_with_ones
-from rowscale._kernels.matrices cimport LARGE, Arena, Matrix, at, dot, length, norm, take
+from rowscale._kernels.matrices cimport (
+    LARGE,
+    Arena,
+    Matrix,
+    at,
+    dot,
+    invert_upper,
+    largest,
+    length,
+    norm,
+    part,
+    take,
+)
 
 import numpy as np
 
@@ -252,13 +264,16 @@ cdef class OnSummaries(EachFit):
 
 @cython.final
 cdef class Reducing(OnSummaries):
-    cdef bint is_centred, as_given
+    cdef bint is_centred, as_given, inverts
+    cdef double[:, :, ::1] inverse
+    cdef unsigned char[:, ::1] is_determined
     cdef double[:, :, ::1] new_rows
     cdef double[:, ::1] new_residuals
 
     cdef void run_fit(self, Py_ssize_t fit, Arena arena) noexcept nogil:
         cdef double* means = self.read_means(fit, &arena)
         cdef Factor factor
+        cdef Matrix terms
         cdef int i, j
         if self.is_centred and not self.as_given and LARGE // 2 <= self.p < self.rows.shape[1]:
             self.load(fit, &factor, &arena)
@@ -269,19 +284,35 @@ cdef class Reducing(OnSummaries):
         if not self.is_centred:
             self.put_back(&factor, means, self.as_given, arena)
         if self.as_given:
-            dependencies(&factor, &arena)
+            terms = dependencies(&factor, &arena)
+            if self.inverts:
+                self.invert(fit, &factor, terms, arena)
         for j in range(factor.rows.width):
             for i in range(factor.rows.height):
                 self.new_rows[fit, i, factor.order[j]] = at(factor.rows, i, j)[0]
         for j in range(factor.rows.width - self.p):
             self.new_residuals[fit, j] = factor.residuals[j]
 
+    cdef void invert(
+        self, Py_ssize_t fit, const Factor* factor, Matrix terms, Arena arena
+    ) noexcept nogil:
+        """A pivot's coefficient is determined if no other feature depends on the pivot."""
+        cdef int rank = factor.rows.height, i, j
+        cdef Matrix inverse = take(&arena, rank, rank)
+        invert_upper(part(factor.rows, 0, 0, rank, rank), inverse)
+        for i in range(rank):
+            for j in range(i, rank):
+                self.inverse[fit, factor.order[i], j] = at(inverse, i, j)[0]
+            if not largest(part(terms, i, 0, 1, terms.width)):
+                self.is_determined[fit, factor.order[i]] = True
 
-def reduce_stack(summary, bint center, bint as_given, Py_ssize_t n_threads):
+
+def reduce_stack(summary, bint center, bint as_given, Py_ssize_t n_threads, bint inverts=False):
     """At most one row a feature, and the residual norms, with the same products.
 
     Without `center`, the row of the means is put back. With `as_given`, features that are
-    dependent but for their dtype's rounding become exactly so.
+    dependent but for their dtype's rounding become exactly so. If it also `inverts`, there
+    follow a right inverse of the features' rows, and whether each coefficient is determined.
     """
     cdef Reducing job = Reducing(summary)
     k, height, width = summary.factors.rows.shape
@@ -289,9 +320,12 @@ def reduce_stack(summary, bint center, bint as_given, Py_ssize_t n_threads):
     residuals = np.empty((k, width - job.p))
     job.new_rows, job.new_residuals = rows, residuals
     job.is_centred, job.as_given = center, as_given
+    inverse = np.zeros((k * inverts, job.p, rows.shape[1]))
+    is_determined = np.zeros((k * inverts, job.p), bool)
+    job.inverts, job.inverse, job.is_determined = inverts, inverse, is_determined.view(np.uint8)
     cost = k * width * (4000 + 4 * height * job.p)
     job.run_all(k, cost, job.size_for(3 if as_given else 1), n_threads)
-    return rows, residuals
+    return (rows, residuals, inverse, is_determined) if inverts else (rows, residuals)
 
 
 @cython.final

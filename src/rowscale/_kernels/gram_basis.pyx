@@ -36,7 +36,7 @@ cdef class Bases:
     """The bases of `n_fits` fits, or one that they share."""
 
     def __init__(self, basis, Py_ssize_t n_fits, Py_ssize_t p, Py_ssize_t t):
-        placement, elimination = basis
+        placement, elimination = basis.placement, basis.elimination
         self.arrays, self.n_fits = [], 1 if len(placement) == 1 else n_fits
         self.first.n_features, self.first.n_targets = p, t
         self.first.origin = <double*>self.kept(placement, np.float64, (3, p + t))

@@ -10,7 +10,6 @@ cimport cython
 from libc.math cimport NAN
 from libc.string cimport memset
 
-from rowscale._kernels.check_indices cimport index_at
 from rowscale._kernels.compiler cimport cloned
 from rowscale._kernels.gram_basis cimport change_block, spare_size
 from rowscale._kernels.gram_blocks cimport Reduction
@@ -208,9 +207,9 @@ cdef class SparseColumns(SparseRows):
         self.sums_pitch = LANES * ceil_div(self.n_fits, LANES)
         self.sums_size = self.n_sums = len(pairs) * self.sums_pitch
         self.scratch_size = (
-            self.n_sums + (self.n_targets + self.n_fits) * SPARSE_HEIGHT + row_size(self)
+            self.n_sums + (self.pieces.width + self.n_fits) * SPARSE_HEIGHT + row_size(self)
         )
-        cdef Py_ssize_t length = self.indices.length // max(1, self.n_rows) + self.n_slots + 2
+        cdef Py_ssize_t length = self.row_length + self.n_slots + 2
         self.set_cost(self.n_rows * length * length * (16 + 2 * self.sums_pitch))
         self.allocate(16)
         self.period = max(1024, 8 * len(pairs) // (length * length))
@@ -218,9 +217,10 @@ cdef class SparseColumns(SparseRows):
 
     cdef void reduce(self, Py_ssize_t part, double* sums, double* recent) noexcept nogil:
         cdef Py_ssize_t start = self.first_row(part), stop = self.first_row(part + 1)
-        cdef Py_ssize_t n, i, j, first, last, age = 0
-        cdef double* targets = recent + self.n_sums
-        cdef double* columns = targets + self.n_targets * SPARSE_HEIGHT
+        cdef Py_ssize_t n, i, j, age = 0
+        cdef double* packed = recent + self.n_sums
+        cdef double* columns = packed + self.pieces.width * SPARSE_HEIGHT
+        cdef double* targets = columns - self.n_targets * SPARSE_HEIGHT
         cdef Row row = new_row(self, columns + self.n_fits * SPARSE_HEIGHT)
         cdef double[MOST_FITS] weights, zeros
         cdef double[SPARSE_HEIGHT] marks
@@ -228,9 +228,7 @@ cdef class SparseColumns(SparseRows):
         memset(zeros, 0, sizeof(zeros))
         while start < stop and not self.must_stop(self.cost // self.n_rows * SPARSE_HEIGHT):
             n = min(stop - start, self.height)
-            self.pieces.pack(
-                start, n, self.basis.origin + self.n_lead - 1, targets, SPARSE_HEIGHT
-            )
+            self.pieces.pack(start, n, self.packed_origin, packed, SPARSE_HEIGHT)
             self.columns.pack(start, n, zeros, columns, SPARSE_HEIGHT)
             if self.omits_negative:
                 omit_negative(columns, SPARSE_HEIGHT, n, self.n_fits)
@@ -238,9 +236,7 @@ cdef class SparseColumns(SparseRows):
                 spoil_negative(columns, SPARSE_HEIGHT, n, self.n_fits, sums)
             mark_nonfinite(targets, SPARSE_HEIGHT, n, self.n_targets, marks)
             for i in range(n):
-                first = index_at(self.indptr, start + i)
-                last = index_at(self.indptr, start + i + 1)
-                gather_row(self, first, last, targets + i, SPARSE_HEIGHT, &row)
+                gather_row(self, start + i, packed + i, SPARSE_HEIGHT, &row)
                 list_full_features(self, &row)
                 for j in range(row.length):
                     marks[i] += 0 * row.values[j]

@@ -4,6 +4,7 @@ from rowscale._kernels.check_indices cimport Indices, index_at, segment_of
 from rowscale._kernels.compiler cimport inlined
 from rowscale._kernels.gram_basis cimport SLOTS
 from rowscale._kernels.gram_blocks cimport Reduction
+from rowscale._kernels.gram_levels cimport Levels
 from rowscale._kernels.grid cimport Grid, as_doubles
 from rowscale._kernels.rowscale_pool cimport share
 
@@ -23,6 +24,9 @@ cdef struct Row:
 cdef class CompressedRows(Reduction):
     cdef Grid data
     cdef Indices indptr, indices
+    cdef Levels levels  # or None, if X is CSR
+    cdef const double* packed_origin  # of the pieces
+    cdef Py_ssize_t row_length  # of the entries that are not in the pieces, on average
 
     cdef int bind_matrix(self, source, basis, positions) except -1
     cdef Py_ssize_t first_row(self, Py_ssize_t part) noexcept nogil
@@ -41,8 +45,7 @@ cdef class SparseRows(CompressedRows):
 
 cdef Row new_row(SparseRows job, double* scratch) noexcept nogil
 cdef void gather_row(
-    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
-    Row* row,
+    SparseRows job, Py_ssize_t place, const double* packed, Py_ssize_t pitch, Row* row
 ) noexcept nogil
 
 

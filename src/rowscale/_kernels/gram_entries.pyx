@@ -1,8 +1,10 @@
-"""Reading the rows of a source whose X is CSR, in a basis.
+"""Reading the rows of a source whose X is CSR or coded, in a basis.
 
 A sparse feature keeps the origin 0. One that has another origin, or that the basis changes, is
 *full*. The full features and the targets have a *slot* each: first those of the basis, in its
 order, and then the other full features.
+
+Of coded X, the numbers are always full, and are packed with the codes, before the targets.
 """
 
 cimport numpy as cnp
@@ -20,19 +22,28 @@ cnp.import_array()
 
 cdef class CompressedRows(Reduction):
     cdef int bind_matrix(self, source, basis, positions) except -1:
-        data, indices, indptr, p = source.matrix
+        matrix, p = source.matrix, source.n_features
         if p > INT32_MAX:
             raise ValueError(f"X has {p:,} columns, but at most {INT32_MAX:,} can be fitted")
+        if source.is_coded:
+            self.levels, origin = Levels(matrix), basis.placement[0, 0]
+            pieces = *matrix.pieces, *matrix.codes, *source.pieces
+            self.bind(source._replace(pieces=pieces), basis, positions)
+            origin = origin[matrix.numeric], np.zeros(len(matrix.codes)), origin[p:]
+            self.packed_origin = <const double*>self.kept(np.concatenate(origin), np.float64)
+            self.row_length = self.levels.n_categoricals
+            return 0
         self.bind(source, basis, positions)
-        self.data = grid_of(data)
-        self.indices, self.indptr = indices_of(indices), indices_of(indptr)
+        self.data, self.packed_origin = grid_of(matrix.data), self.basis.origin + <Py_ssize_t>p
+        self.indices, self.indptr = indices_of(matrix.indices), indices_of(matrix.indptr)
+        self.row_length = self.indices.length // max(1, source.n_rows)
         if self.indptr.length != source.n_rows + 1 or self.pieces.width != self.n_targets:
             raise ValueError("the matrix does not fit the source")
         return 0
 
     cdef Py_ssize_t first_row(self, Py_ssize_t part) noexcept nogil:
         """Parts have the same number of entries or, if rows are selected, of rows."""
-        if self.pieces.positions or not part:
+        if self.pieces.positions or self.levels is not None or not part:
             return share(self.n_rows, part, self.n_parts)
         cdef Py_ssize_t n_entries = index_at(self.indptr, self.n_rows)
         return segment_of(self.indptr, share(n_entries, part, self.n_parts))
@@ -54,6 +65,10 @@ cdef class SparseRows(CompressedRows):
                 slot_of[<Py_ssize_t>columns[j]] = j
         self.first_target = len(columns)
         columns += range(p, p + self.n_targets)
+        for j in source.matrix.numeric if source.is_coded else ():
+            if slot_of[j] < 0:
+                slot_of[j] = len(columns)
+                columns.append(j)
         for j in range(p):
             self.rounds |= rounds_near(&self.data, self.basis.origin[j])
             if slot_of[j] < 0 and (self.basis.origin[j] or self.basis.shift[j]):
@@ -158,30 +173,51 @@ cdef inline inlined eliminate(SparseRows job, Row* row) noexcept nogil:
         first += SLOTS
 
 
-cdef cloned gather(
-    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
-    Row* row,
+cdef inline inlined list_levels(
+    SparseRows job, const double* packed, Py_ssize_t pitch, Row* row
 ) noexcept nogil:
-    cdef Py_ssize_t a, column
-    for a in range(job.n_slots):
-        row.slots[a] = 0
-    list_entries(job, start, stop, row)
-    for a in range(job.n_slots):
-        column = job.column_in[a]
-        if column < job.n_lead - 1:
-            row.slots[a] -= job.basis.origin[column]
+    cdef Py_ssize_t n_numeric = job.levels.n_numeric, length = 0, a, column
+    cdef double value
+    for a in range(n_numeric):
+        row.slots[job.slot_of[job.levels.numeric[a]]] = packed[a * pitch]
+    for a in range(job.levels.n_categoricals):
+        column = job.levels.feature_of(a, packed[(n_numeric + a) * pitch], &value)
+        if job.slot_of[column] >= 0:
+            row.slots[job.slot_of[column]] += value
         else:
-            row.slots[a] = targets[(a - job.first_target) * pitch]
-    if job.rounds:
-        add_remainders(job, start, stop, row)
+            row.columns[length], row.values[length] = column, value
+            length += 1
+    row.length = length
+
+
+cdef cloned gather(
+    SparseRows job, Py_ssize_t place, const double* packed, Py_ssize_t pitch, Row* row
+) noexcept nogil:
+    cdef Py_ssize_t a, start, stop, first_target = job.pieces.width - job.n_targets
+    if job.levels is not None:
+        if job.n_slots > job.levels.n_numeric + job.n_targets:
+            for a in range(job.n_slots):
+                row.slots[a] = -job.basis.origin[job.column_in[a]]
+        list_levels(job, packed, pitch, row)
+    else:
+        start = index_at(job.indptr, job.pieces.row_at(place))
+        stop = index_at(job.indptr, job.pieces.row_at(place) + 1)
+        for a in range(job.n_slots):
+            row.slots[a] = 0
+        list_entries(job, start, stop, row)
+        for a in range(job.n_slots):
+            row.slots[a] -= job.basis.origin[job.column_in[a]]
+        if job.rounds:
+            add_remainders(job, start, stop, row)
+    for a in range(job.n_targets):
+        row.slots[job.first_target + a] = packed[(first_target + a) * pitch]
     if job.basis.is_stretched:
         stretch(job, row)
     eliminate(job, row)
 
 
 cdef void gather_row(
-    SparseRows job, Py_ssize_t start, Py_ssize_t stop, const double* targets, Py_ssize_t pitch,
-    Row* row,
+    SparseRows job, Py_ssize_t place, const double* packed, Py_ssize_t pitch, Row* row
 ) noexcept nogil:
-    """The entries from `start` up to `stop`, and targets that are already less their origin."""
-    gather(job, start, stop, targets, pitch, row)
+    """The job's row at that place, whose values in the pieces are packed, less their origin."""
+    gather(job, place, packed, pitch, row)

@@ -5,6 +5,7 @@ from rowscale._kernels.grid cimport Grid
 cdef struct Piece:
     Grid grid  # a line is a row
     Py_ssize_t width
+    Py_ssize_t gap  # columns of a block that are skipped before it
 
 
 @cython.final

@@ -166,7 +166,7 @@ cdef Py_ssize_t list_lines(
 cdef class Pieces:
     """2-D arrays side by side: all their rows, or those at `positions`."""
 
-    def __init__(self, arrays, Py_ssize_t n_rows, positions=None):
+    def __init__(self, arrays, Py_ssize_t n_rows, positions=None, gaps=None):
         cdef cnp.ndarray array
         self.arrays = list(arrays)
         if positions is not None:
@@ -176,7 +176,7 @@ cdef class Pieces:
         self.pieces = <Piece*>PyMem_Calloc(len(arrays) + 1, sizeof(Piece))
         if not self.pieces:
             raise MemoryError
-        for array in arrays:
+        for array, gap in zip(arrays, [0] * len(arrays) if gaps is None else gaps):
             if (
                 array.ndim != 2 or cnp.PyArray_ISCOMPLEX(array)
                 or n_rows != (len(array) if positions is None else self.n_positions)
@@ -185,6 +185,7 @@ cdef class Pieces:
             if cnp.PyArray_DIM(array, 1):
                 self.pieces[self.n_pieces].grid = grid_of(array)
                 self.pieces[self.n_pieces].width = cnp.PyArray_DIM(array, 1)
+                self.pieces[self.n_pieces].gap = gap
                 self.n_pieces += 1
                 self.width += cnp.PyArray_DIM(array, 1)
 
@@ -204,6 +205,8 @@ cdef class Pieces:
         for k in range(self.n_pieces):
             piece = self.pieces + k
             grid = piece.grid
+            origin += piece.gap
+            block += piece.gap * pitch
             if grid.direct and grid.itemsize == sizeof(double):
                 read_reals(self, <double*>grid.data, piece, start, n, origin, block, pitch)
             elif grid.direct and grid.itemsize == sizeof(float):

@@ -19,9 +19,19 @@ from rowscale._kernels.compiler cimport (
 )
 from rowscale._kernels.each_fit cimport EachFit
 from rowscale._kernels.gram_basis cimport ORIGIN, SCALE, Bases, Basis, change_block, spare_size
+from rowscale._kernels.gram_levels cimport Levels
 from rowscale._kernels.gram_rows cimport Pieces
 from rowscale._kernels.gram_tile cimport HEIGHT, LINE, REACH, STRIP, Block, add_products
-from rowscale._kernels.grid cimport STAGE, Grid, as_doubles, grid_of, remainder_at, rounds_near
+from rowscale._kernels.grid cimport (
+    STAGE,
+    Grid,
+    as_doubles,
+    gather_doubles,
+    grid_of,
+    remainder_at,
+    rounds_near,
+    transpose,
+)
 from rowscale._kernels.matrices cimport Arena, Matrix, at, dot, take
 from rowscale._kernels.rowscale_pool cimport ceil_div
 
@@ -49,7 +59,8 @@ cdef cloned move_to_means(
 
 cdef class Gathering(EachFit):
     cdef object source
-    cdef Pieces pieces
+    cdef Pieces pieces, codes
+    cdef Levels levels
     cdef bint is_sparse
     cdef Grid data
     cdef Indices indptr, indices
@@ -62,7 +73,15 @@ cdef class Gathering(EachFit):
         self.starts, self.stops, positions, self.weights = selections
         self.n_features, self.width = source.n_features, source.width
         self.pieces = Pieces(source.pieces, len(self.weights), positions)
-        if self.is_sparse:
+        if source.is_coded:
+            self.is_sparse, self.levels = False, Levels(source.matrix)
+            self.codes = Pieces(source.matrix.codes, len(self.weights), positions)
+            pieces = [x for x in (*source.matrix.pieces, *source.pieces) if x.shape[1]]
+            columns = np.append(source.matrix.numeric, np.arange(self.n_features, self.width))
+            firsts = np.cumsum([0] + [x.shape[1] for x in pieces])[: len(pieces)]
+            gaps = (np.diff(columns, prepend=-1) - 1)[firsts]
+            self.pieces = Pieces(pieces, len(self.weights), positions, gaps)
+        elif self.is_sparse:
             data, indices, indptr, _ = source.matrix
             self.data = grid_of(data)
             self.indices, self.indptr = indices_of(indices), indices_of(indptr)
@@ -74,6 +93,11 @@ cdef class Gathering(EachFit):
         """Write `n` listed rows of `[X, y]`, less the origin, as columns."""
         cdef Py_ssize_t n_sparse = self.width - self.pieces.width, i, j
         cdef bint rounds = False
+        if self.levels is not None:
+            self.pieces.pack(start, n, origin, block, pitch)
+            for j in range(self.levels.n_categoricals):
+                self.gather_levels(j, start, n, origin, block, pitch)
+            return
         self.pieces.pack(start, n, origin + n_sparse, block + n_sparse * pitch, pitch)
         if not self.is_sparse:
             return
@@ -89,6 +113,27 @@ cdef class Gathering(EachFit):
         if rounds:
             for i in range(n):
                 self.add_remainders(self.pieces.positions[start + i], block + i, pitch)
+
+    cdef void gather_levels(
+        self, Py_ssize_t categorical, Py_ssize_t start, Py_ssize_t n, const double* origin,
+        double* block, Py_ssize_t pitch,
+    ) noexcept nogil:
+        cdef const Py_ssize_t* span = self.levels.spans + 2 * categorical
+        cdef Grid grid = self.codes.pieces[categorical].grid
+        cdef double[STAGE] codes
+        cdef Py_ssize_t done = 0, count, i, j
+        cdef double value
+        transpose(&grid)
+        for j in range(span[0], span[1]):
+            for i in range(n):
+                block[j * pitch + i] = 0 - origin[j]
+        while done < n:
+            count = min(n - done, <Py_ssize_t>STAGE)
+            gather_doubles(&grid, self.codes.positions + start + done, count, codes)
+            for i in range(count):
+                j = self.levels.feature_of(categorical, codes[i], &value)
+                block[j * pitch + done + i] += value
+            done += count
 
     cdef void scatter_row(self, Py_ssize_t place, double* row, Py_ssize_t pitch) noexcept nogil:
         cdef const Py_ssize_t* positions = self.pieces.positions

@@ -1,8 +1,9 @@
-"""One fit's pass over a source whose X is CSR, reading each row once."""
+"""One fit's pass over a source whose X is CSR or coded, reading each row once."""
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport sqrt
+from libc.string cimport memset
 
 from rowscale._kernels.check_indices cimport Indices, index_at, is_packed, packed
 from rowscale._kernels.compiler cimport cloned, inlined, prefetch
@@ -18,6 +19,7 @@ from rowscale._kernels.gram_entries cimport (
     read_values,
     row_size,
 )
+from rowscale._kernels.gram_tile cimport LINE, REACH, STRIP, Block, add_products
 from rowscale._kernels.grid cimport Grid
 from rowscale._kernels.rowscale_pool cimport ceil_div, run
 
@@ -27,6 +29,7 @@ cnp.import_array()
 
 cdef enum:
     HEIGHT = 512  # rows whose weights and targets are read at a time
+    TILE_HEIGHT = 128
     BAND_BYTES = 3 << 20
     LENGTHS = 64  # from which rows are not told apart by length
 
@@ -42,7 +45,6 @@ cdef struct Turns:
     Py_ssize_t[HEIGHT] stops
 
 
-@cython.final
 cdef class SparseReduction(SparseRows):
     """A part's sums are the sparse features' lines, the *cross* sums, and the targets' squares.
 
@@ -58,7 +60,7 @@ cdef class SparseReduction(SparseRows):
         self.bind_rows(source, basis, rows.positions)
         self.bind_weights(rows.weights, rows.scale)
         self.with_pairs = with_pairs
-        self.is_simple = not (
+        self.is_simple = self.levels is None and not (
             self.n_slots > self.n_targets or self.basis.coefficients or self.basis.is_stretched
         )
         self.height = self.pitch = HEIGHT
@@ -68,8 +70,12 @@ cdef class SparseReduction(SparseRows):
         if not self.is_simple:
             self.cross_pitch = SLOTS * ceil_div(self.n_slots, SLOTS)
         self.sums_size = self.cross_start + lead * self.cross_pitch + self.n_targets
+        self.plan()
+
+    cdef int plan(self) except -1:
+        cdef Py_ssize_t length = self.row_length + 2, lead = self.n_lead
+        cdef bint with_pairs = self.with_pairs
         self.scratch_size = (1 + self.n_targets) * HEIGHT + row_size(self)
-        cdef Py_ssize_t length = self.indices.length // max(1, source.n_rows) + 2
         cdef Py_ssize_t n_pairs = length * (with_pairs * length + self.n_slots)
         self.set_cost(self.n_rows * (48 * length + 12 * n_pairs + 4 * self.n_slots**2))
         self.n_bands = 1
@@ -79,6 +85,7 @@ cdef class SparseReduction(SparseRows):
             self.n_bands = max(1, min(4 * lead * lead // BAND_BYTES, length * length // 40, 64))
         self.allocate(256)  # many, since a part adds all its rows one after another
         self.depth = self.n_rows // self.n_parts
+        return 0
 
     cdef void reduce(self, Py_ssize_t part, double* sums, double* scratch) noexcept nogil:
         cdef int band
@@ -253,7 +260,7 @@ cdef inline inlined add_rows(
     while start < stop and not job.must_stop(job.cost // job.n_rows * HEIGHT):
         n = min(stop - start, <Py_ssize_t>HEIGHT)
         job.load_weights(start, n, weights)
-        job.pieces.pack(start, n, job.basis.origin + job.n_lead - 1, targets, HEIGHT)
+        job.pieces.pack(start, n, job.packed_origin, targets, HEIGHT)
         order_by_length(job, start, n, weights, &turns)
         ahead = turns.stops[n - 1]
         for turn in range(turns.count):
@@ -274,7 +281,7 @@ cdef inline inlined add_rows(
                 if not band:
                     add_targets(job, columns, values, weights[i], targets + i, sums)
             elif not band:
-                gather_row(job, first, last, targets + i, HEIGHT, &row)
+                gather_row(job, start + i, targets + i, HEIGHT, &row)
                 gathered = Indices(<char*>row.columns, 4, row.length, False)
                 add_features(job, gathered, row.values, weights[i], sums)
                 if job.is_simple:
@@ -284,9 +291,160 @@ cdef inline inlined add_rows(
         start += n
 
 
+@cython.final
+cdef class CodedReduction(SparseReduction):
+    """The slots are multiplied with each other a block at a time, as dense X is.
+
+    The levels add to recent sums, which now and then join the part's, to limit rounding.
+    """
+
+    cdef const Py_ssize_t* tile_column  # of each slot; the ones are first and the targets last
+    cdef Py_ssize_t tile_pitch, tile_size, period
+    cdef bint is_as_given  # the basis only moves the origin of the numbers
+
+    cdef int plan(self) except -1:
+        cdef Py_ssize_t width = 1 + self.n_slots, length = self.row_length
+        is_target = self.slot_columns >= self.n_lead - 1
+        places = 1 + is_target.argsort(kind="stable").argsort()
+        self.tile_column = <const Py_ssize_t*>self.kept(places, np.intp)
+        self.height, self.pitch = TILE_HEIGHT, TILE_HEIGHT + LINE
+        self.tile_pitch = width - self.n_targets + REACH
+        self.tile_size = (width + STRIP) * self.tile_pitch
+        self.scratch_size = (1 + self.pieces.width + width + 2 * STRIP) * self.pitch + (
+            self.tile_size + row_size(self) + self.sums_size
+            + (self.cross_pitch + 2 * length) * TILE_HEIGHT
+        )
+        self.is_as_given = self.n_slots == self.levels.n_numeric + self.n_targets and not (
+            self.basis.coefficients or self.basis.is_stretched or not self.with_pairs
+        )
+        self.set_cost(self.n_rows * (width + length + 2) * (32 + width // 2 + 8 * length))
+        self.period = TILE_HEIGHT * max(8, self.sums_size // 16 // TILE_HEIGHT)
+        self.allocate(64)
+        self.depth = min(self.period, self.n_rows) + self.n_rows // self.n_parts // TILE_HEIGHT
+        return 0
+
+    cdef void reduce(self, Py_ssize_t part, double* sums, double* weights) noexcept nogil:
+        cdef Py_ssize_t start = self.first_row(part), stop = self.first_row(part + 1), n, i
+        cdef Py_ssize_t n_sums = self.cross_start + self.n_lead * self.cross_pitch, age = 0
+        cdef double* given = weights + self.pitch
+        cdef double* tile = given + self.pieces.width * self.pitch
+        cdef const char* nothing = NULL
+        cdef Block block
+        block.columns, block.pitch, block.height = tile, self.pitch, TILE_HEIGHT
+        block.n_lead, block.width = 1 + self.n_slots - self.n_targets, 1 + self.n_slots
+        block.weights, block.pairs, block.ahead, block.n_ahead = weights, NULL, &nothing, 1
+        block.strip = tile + (block.width + STRIP) * self.pitch
+        block.sums, block.sums_pitch = block.strip + STRIP * self.pitch, self.tile_pitch
+        block.squares = sums + self.sums_size - self.n_targets
+        cdef Row row = new_row(self, block.sums + self.tile_size)
+        cdef double* recent = block.sums + self.tile_size + row_size(self)
+        cdef double* spare = recent + n_sums
+        for i in range(TILE_HEIGHT):
+            tile[i] = 1
+        while start < stop and not self.must_stop(self.cost // self.n_rows * TILE_HEIGHT):
+            n = min(stop - start, <Py_ssize_t>TILE_HEIGHT)
+            memset(weights, 0, TILE_HEIGHT * sizeof(double))
+            self.load_weights(start, n, weights)
+            self.pieces.pack(start, n, self.packed_origin, given, self.pitch)
+            if self.is_as_given:
+                add_coded_columns(self, n, weights, given, recent, tile, spare)
+            else:
+                add_coded_rows(self, start, n, weights, given, &row, recent, tile)
+            add_products(&block)
+            start, age = start + n, age + n
+            if age >= self.period or start == stop:
+                move_sums(recent, sums, n_sums)
+                age = 0
+        for i in range(1, self.n_lead if self.is_as_given else 0):  # an indicator is its square
+            sums[i * self.n_lead + i] = sums[i]
+        self.store_tile(block.sums, sums)
+
+    cdef void store_tile(self, const double* tile_sums, double* sums) noexcept nogil:
+        """Into the cross sums of the ones and of the full features."""
+        cdef double* cross = sums + self.cross_start
+        cdef Py_ssize_t a, b, low, high
+        sums[0] = tile_sums[0]
+        for a in range(self.n_slots):
+            cross[a] = tile_sums[self.tile_column[a] * self.tile_pitch]
+            for b in range(self.n_slots if self.column_in[a] < self.n_lead - 1 else 0):
+                low = min(self.tile_column[a], self.tile_column[b])
+                high = max(self.tile_column[a], self.tile_column[b])
+                cross[(1 + self.column_in[a]) * self.cross_pitch + b] = (
+                    tile_sums[high * self.tile_pitch + low]
+                )
+
+
+cdef cloned move_sums(double* recent, double* sums, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(n):
+        sums[k] += recent[k]
+        recent[k] = 0
+
+
+cdef cloned add_coded_rows(
+    CodedReduction job, Py_ssize_t start, Py_ssize_t n, const double* weights,
+    const double* given, Row* row, double* sums, double* tile,
+) noexcept nogil:
+    """Add the levels' products, and put the slots in the tile."""
+    cdef Py_ssize_t pitch = job.cross_pitch, i, a
+    cdef double* cross = sums + job.cross_start
+    cdef Indices columns
+    for i in range(n):
+        if not weights[i]:
+            continue
+        gather_row(job, start + i, given + i, job.pitch, row)
+        for a in range(job.n_slots):
+            tile[job.tile_column[a] * job.pitch + i] = row.slots[a]
+        columns = Indices(<char*>row.columns, 4, row.length, False)
+        add_features(job, columns, row.values, weights[i], sums)
+        for a in range(row.length):
+            add_scaled(
+                cross + (1 + row.columns[a]) * pitch, weights[i] * row.values[a], row.slots,
+                pitch, SLOTS,
+            )
+
+
+cdef cloned add_coded_columns(
+    CodedReduction job, Py_ssize_t n, const double* weights, const double* given, double* sums,
+    double* tile, double* by_row,
+) noexcept nogil:
+    """The same, a column at a time. It leaves out the diagonal."""
+    cdef Py_ssize_t n_numeric = job.levels.n_numeric, n_coded = job.levels.n_categoricals
+    cdef Py_ssize_t pitch = job.cross_pitch, lead = job.n_lead, i, a, b, slot
+    cdef double* shares = by_row + pitch * TILE_HEIGHT  # each row's weight, or NaN
+    cdef Py_ssize_t* lines = <Py_ssize_t*>(shares + n_coded * TILE_HEIGHT)
+    cdef double* cross = sums + job.cross_start
+    cdef const double* column
+    cdef double* own
+    cdef double value
+    for a in range(job.n_slots):
+        column = given + (a if a < n_numeric else a + n_coded) * job.pitch
+        slot = job.slot_of[job.levels.numeric[a]] if a < n_numeric else a - n_numeric
+        own = tile + job.tile_column[slot] * job.pitch
+        for i in range(n):
+            value = column[i]
+            own[i] = value if weights[i] != 0 else 0
+        for i in range(n):
+            by_row[i * pitch + slot] = own[i]
+    for a in range(n_coded):
+        column, own = given + (n_numeric + a) * job.pitch, shares + a * TILE_HEIGHT
+        for i in range(n):
+            lines[a * TILE_HEIGHT + i] = 1 + job.levels.feature_of(a, column[i], &value)
+            own[i] = weights[i] * value if weights[i] != 0 else 0
+        for i in range(n):
+            slot = lines[a * TILE_HEIGHT + i]
+            sums[slot] += own[i]
+            add_scaled(cross + slot * pitch, own[i], by_row + i * pitch, pitch, SLOTS)
+        for b in range(a):
+            for i in range(n):
+                slot = lines[b * TILE_HEIGHT + i] * lead + lines[a * TILE_HEIGHT + i]
+                sums[slot] += own[i]
+
+
 def sparse_sums(source, rows, basis, bint with_pairs=True):
     """As `dense_sums`. Without pairs, X's matrix is only its diagonal."""
-    job = SparseReduction(source, rows, basis, with_pairs)
+    kind = CodedReduction if source.is_coded else SparseReduction
+    cdef SparseReduction job = kind(source, rows, basis, with_pairs)
     run([job], source.n_threads)
     lead, start, partials = job.n_lead, job.cross_start, job.partials
     with np.errstate(all="ignore"):
@@ -354,7 +512,7 @@ cdef class NormalProduct(CompressedRows):
             raise TypeError("the values of X are not packed floats or doubles")
         self.height = self.scratch_size = HEIGHT
         self.sums_size, self.n_threads = self.n_lead, source.n_threads
-        self.set_cost(48 * self.n_rows * (self.indices.length // max(1, source.n_rows) + 2))
+        self.set_cost(48 * self.n_rows * (self.row_length + 2))
         self.allocate(32)
 
     def __call__(self, double constant, vector):

@@ -129,7 +129,7 @@ cdef class LeavingOut(CompressedRows):
             memset(weights, 0, HEIGHT * sizeof(double))
             self.load_weights(start, n, weights)
             if self.is_sparse:
-                self.pieces.pack(start, n, self.basis.origin + self.n_lead - 1, y, PITCH)
+                self.pieces.pack(start, n, self.packed_origin, y, PITCH)
                 for i in range(n):
                     self.project_row(start + i, z + i, squares)
             else:

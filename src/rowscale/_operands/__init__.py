@@ -60,7 +60,7 @@ def _way_out(name: str, value: Any) -> str:
         methods = "collect_batches", "to_arrow_reader", "to_batches"
         method = next((f".{x}()" for x in methods if hasattr(kind, x)), "")
         return (
-            "fit a query's rows as they come, with "
+            "pass an eager frame, or fit a query's rows as they come, with "
             "sum(rowscale.summarize(batch.select(features), batch[target])"
             f" for batch in query{method})"
         )

@@ -21,6 +21,8 @@ MOST_JOINED = 1 << 16
 
 
 class ArrowFrame(Frame):
+    cast_to_levels = "dictionary_encode()"
+
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         is_table = isinstance(value, pa.Table | pa.RecordBatch)
         self.name, self.value, self.threads = name, value, threads
@@ -30,6 +32,9 @@ class ArrowFrame(Frame):
 
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
         return [self._read(k) for k in range(len(self._arrays)) if k not in skipped]
+
+    def categoricals(self) -> dict[int, Any]:
+        return {k: x for k, x in enumerate(self._arrays) if pa.types.is_dictionary(x.type)}
 
     def _read(self, position: int) -> Group:
         column, types = self._arrays[position], pa.types

@@ -85,6 +85,10 @@ class Operand(ABC):
         """Whether reading the columns depends on which rows have weight."""
         return False
 
+    def categoricals(self) -> dict[int, Any]:
+        """By position, the columns that hold levels, in their library's class."""
+        return {}
+
     def runs(self) -> list[slice]:
         """Runs of rows to read one at a time, if reading all at once would copy them."""
         return []

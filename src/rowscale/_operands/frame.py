@@ -47,6 +47,8 @@ class Group(NamedTuple):
 class Frame(Operand):
     """A frame or a series."""
 
+    cast_to_levels: str  # how its library makes a column categorical
+
     @abstractmethod
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
         """The columns that are not `skipped`."""
@@ -141,12 +143,20 @@ class Frame(Operand):
         return HostColumns(self.dense_columns(None), self.shape[0], self.threads)
 
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
-        return self.in_order([group.for_fit(weights) for group in self.groups])
+        return list(self.placed_columns(weights, ()).values())
+
+    def placed_columns(
+        self, weights: HostVector | None, skipped: Sequence[int]
+    ) -> dict[int, Any]:
+        """The same, each by the position of its first column."""
+        groups = self.read_groups(skipped) if skipped else self.groups
+        return self.in_order([group.for_fit(weights) for group in groups])
 
     def has_missing(self) -> bool:
-        return any(group.integers for group in self.groups)
+        skipped = list(self.categoricals())
+        return any(x.integers for x in (self.read_groups(skipped) if skipped else self.groups))
 
-    def in_order(self, groups: list[Group]) -> list[Array]:
+    def in_order(self, groups: list[Group]) -> dict[int, Any]:
         """The groups' real columns, in the frame's order."""
         placed = {}
         for group in groups:
@@ -157,13 +167,24 @@ class Frame(Operand):
                     placed[positions[0]] = array
                 else:
                     placed |= {k: array[:, j : j + 1] for j, k in enumerate(positions)}
-        return [placed[k] for k in sorted(placed)]
+        return dict(sorted(placed.items()))
 
     def refuse_column(self, label: object, dtype: object) -> NoReturn:
         raise TypeError(
-            f"column {label!r} of {self.name} has dtype {dtype}, which is not numeric; "
-            "drop it or convert it"
+            f"column {label!r} of {self.name} has dtype {dtype}, which is not numeric; drop it "
+            f"or convert it. As X, the fits also take a categorical one: {self.cast_to_levels}"
         )
+
+
+def as_sparse(values: Any) -> Any:
+    """As doubles, or as long doubles where those would round some integers."""
+    from scipy.sparse import coo_array, issparse
+
+    if issparse(values):
+        return values
+    is_whole = values.dtype.kind in "iu" and values.size
+    is_long = is_whole and max(int(values.max()), -int(values.min())) > 2**53
+    return coo_array(values.astype(np.longdouble if is_long else np.float64))
 
 
 def positions_by_kind(kinds: list[Any]) -> dict[Any, list[int]]:

@@ -13,7 +13,7 @@ from rowscale._kernels.rowscale_pool import run
 from rowscale._kernels.scale_dense import DenseScaling
 from rowscale._operands.base import Compressed, Operand
 from rowscale._operands.dense import Dense
-from rowscale._operands.frame import SHORT, Frame, Group, positions_by_kind
+from rowscale._operands.frame import SHORT, Frame, Group, as_sparse, positions_by_kind
 from rowscale._threads import Threads
 from rowscale._validation import (
     FLOAT64_ROUNDOFF,
@@ -30,6 +30,8 @@ _FRAGMENTED = 100  # blocks, from which pandas warns when a column is added
 
 
 class PandasFrame(Frame):
+    cast_to_levels = 'astype("category")'
+
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         super().__init__(name, value, threads)
         self.index = value.index
@@ -161,8 +163,25 @@ class PandasFrame(Frame):
         numbers = value.to_numpy().reshape(self.shape)
         return Dense(self.name, numbers, self.threads).as_vector(beside)
 
+    def categoricals(self) -> dict[int, Any]:
+        columns: dict[int, Any] = {}
+        for dtype, positions in self._by_dtype.items():
+            if isinstance(dtype, pd.CategoricalDtype):
+                columns |= {k: self._column(k).array for k in positions}
+            elif hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):
+                import pyarrow
+
+                columns |= {k: pyarrow.array(self._column(k).array) for k in positions}
+        return columns
+
     def dense_columns(self, weights: HostVector | None) -> list[Array]:
-        return self._with_sparse(lambda column: np.asarray(column)[:, None], weights)
+        return list(self._with_sparse(lambda x: x, weights, ()).values())
+
+    def placed_columns(
+        self, weights: HostVector | None, skipped: Sequence[int]
+    ) -> dict[int, Any]:
+        """One sparse column at a time is dense, whatever its fill value."""
+        return self._with_sparse(as_sparse, weights, skipped)
 
     def has_missing(self) -> bool:
         return not self._sparse and super().has_missing()
@@ -170,17 +189,9 @@ class PandasFrame(Frame):
     def to_columns(self, weights: HostVector) -> list[Array] | Compressed:
         if not self._sparse:
             return self.dense_columns(weights)
-        from scipy.sparse import coo_array, hstack, issparse
+        from scipy.sparse import hstack
 
-        def as_sparse(values: Any) -> Any:
-            if values.dtype.kind in "iu" and values.size:
-                is_long = max(int(values.max()), -int(values.min())) > 2**53
-                return coo_array(values.astype(np.longdouble if is_long else np.float64))
-            return coo_array(values if issparse(values) else values.astype(np.float64))
-
-        # One column at a time is dense, whatever its fill value.
-        pieces = self._with_sparse(lambda x: as_sparse(np.asarray(x)[:, None]), weights)
-        matrix = hstack(list(map(as_sparse, pieces)), "csr")
+        matrix = hstack(list(map(as_sparse, self.placed_columns(weights, ()).values())), "csr")
         return Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
 
     def roundoffs(self) -> Array:
@@ -194,14 +205,17 @@ class PandasFrame(Frame):
         return roundoffs
 
     def _with_sparse(
-        self, convert: Callable[[Any], Any], weights: HostVector | None
-    ) -> list[Any]:
-        sparse = self._sparse
+        self,
+        convert: Callable[[Array], Any],
+        weights: HostVector | None,
+        skipped: Sequence[int],
+    ) -> dict[int, Any]:
+        sparse, others = self._sparse, [*self._sparse, *skipped]
         for k in sparse:
             if self._dtypes[k].kind not in "fiub":
                 self.refuse_column(self._column(k).name, self._dtypes[k])
-        groups = [Group([k], [convert(self._column(k))]) for k in sparse]
-        dense = self.read_groups(sparse) if sparse else self.groups
+        groups = [Group([k], [convert(np.asarray(self._column(k))[:, None])]) for k in sparse]
+        dense = self.read_groups(others) if others else self.groups
         return self.in_order([group.for_fit(weights) for group in dense] + groups)
 
     def labels_as_row(self, expected: Any) -> Any:

@@ -1,6 +1,6 @@
 """polars frames and series."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,12 @@ from rowscale._validation import Array, refuse_missing
 from rowscale._weights import Vector
 from rowscale._writes import Writes
 
+_LEVELS = pl.Categorical, pl.Enum
+
 
 class PolarsFrame(Frame):
+    cast_to_levels = "cast(polars.Categorical)"
+
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
         super().__init__(name, value, threads)
         self.columns = value.columns if len(self.shape) == 2 else [value.name]
@@ -27,6 +31,8 @@ class PolarsFrame(Frame):
         frame = self.value.clone() if len(self.shape) == 2 else self.value.to_frame()
         frame.columns, casts = list(map(str, range(frame.width))), []
         for dtype, positions in positions_by_kind(frame.dtypes).items():
+            if dtype in _LEVELS:  # a fit skips it, and anything else refuses it
+                continue
             if not dtype.is_numeric() and dtype not in (pl.Boolean, pl.Null):
                 self.refuse_column(self.columns[positions[0]], dtype)
             # NumPy would get these as objects, as float32, or not at all.
@@ -55,7 +61,10 @@ class PolarsFrame(Frame):
 
     def read_groups(self, skipped: Sequence[int]) -> list[Group]:
         frame, groups, left_out = self._frame, [], set(skipped)
-        for positions in positions_by_kind(frame.dtypes).values():
+        self._refuse_levels(left_out)
+        for dtype, positions in positions_by_kind(frame.dtypes).items():
+            if dtype in _LEVELS:
+                continue
             whole = [k for k in positions if not self._n_nulls[k]]
             for k in set(positions).difference(whole, left_out):
                 column = frame.to_series(k)
@@ -70,6 +79,15 @@ class PolarsFrame(Frame):
                 )
         return groups
 
+    def categoricals(self) -> dict[int, Any]:
+        columns = self.value.get_columns() if len(self.shape) == 2 else [self.value]
+        return {k: column for k, column in enumerate(columns) if column.dtype in _LEVELS}
+
+    def _refuse_levels(self, skipped: Container[int] = ()) -> None:
+        for dtype, positions in positions_by_kind(self._frame.dtypes).items():
+            if dtype in _LEVELS and positions[0] not in skipped:
+                self.refuse_column(self.columns[positions[0]], dtype)
+
     def _integers(self, position: int) -> Callable[[], Array] | None:
         given = self.value.to_series(position) if len(self.shape) == 2 else self.value
         is_long = given.dtype in (pl.Int64, pl.UInt64)
@@ -81,6 +99,7 @@ class PolarsFrame(Frame):
         Filling them for our kernels and putting them back takes ten times as long.
         """
         results = {}
+        self._refuse_levels()
         for k in np.flatnonzero(self._n_nulls).tolist():
             column = self._frame.to_series(k)
             own, dtype = factors[k : k + 1] if axis else factors, column.dtype
@@ -119,6 +138,7 @@ class PolarsFrame(Frame):
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
         numbers = self.value
         if len(self.shape) == 2 or not numbers.dtype.is_float():
+            self._refuse_levels()
             numbers = self._frame if len(self.shape) == 2 else self._frame.to_series()
         for k in np.flatnonzero(self._n_nulls).tolist() if any(self._n_nulls) else ():
             refuse_missing(self.name, self._frame.to_series(k).is_null().to_numpy())

@@ -14,6 +14,7 @@ from rowscale._fitting.factors import SummaryStack
 from rowscale._fitting.passes import settle
 from rowscale._fitting.sources import Source, read_source
 from rowscale._operands import Dense
+from rowscale._operands.base import Compressed
 from rowscale._operands.frame import Frame
 from rowscale._threads import Threads, read_threads
 from rowscale._validation import Array, is_from
@@ -167,7 +168,10 @@ def _dtype_of(X: Any, is_frame: bool, converts_twice: bool) -> np.dtype[Any]:
 
 def _is_finite(source: Source) -> bool:
     """A plain mean is finite only if all its terms are."""
-    arrays = [*source.pieces, *([] if source.matrix is None else [source.matrix.data])]
+    arrays = [
+        *source.pieces,
+        *([source.matrix.data] if isinstance(source.matrix, Compressed) else []),
+    ]
     for array in (x for x in arrays if x.size and x.dtype.kind == "f"):
         values = Dense("X", array, Threads(source.n_threads, None))
         if not np.isfinite(values.means(read_vector("ones", 1.0, [values], 0))).all():

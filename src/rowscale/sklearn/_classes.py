@@ -28,7 +28,9 @@ class Classes:
             read = self._read_labels if len(shape) == 1 else self._read_indicators
             factors, self.weights = read(y, class_weight or None), call.sample_weight
             if factors is not None:
-                decline_if(np.ndim(self.weights) > 1, "the weights are not 1-D")
+                decline_if(
+                    np.shape(self.weights) not in ((), shape[:1]), "the weights are invalid"
+                )
                 self.weights = factors * (
                     1 if self.weights is None else np.asarray(self.weights)
                 )
@@ -70,8 +72,8 @@ class Classes:
     def fit_token(self, model: Any, stock_fit: Method, X: Any) -> None:
         """A tiny stock fit checks the parameters and the labels, and notes the classes."""
         rows = np.arange(len(self.examples), dtype=float)[:, None]
-        stock_fit(
-            model,
-            scipy.sparse.csr_array(rows) if scipy.sparse.issparse(X) else rows,
-            self.examples,
-        )
+        rows = scipy.sparse.csr_array(rows) if scipy.sparse.issparse(X) else rows
+        try:
+            stock_fit(model, rows, self.examples)
+        except (TypeError, ValueError) as error:  # its message must show the real labels
+            raise DeclinedError(error) from None

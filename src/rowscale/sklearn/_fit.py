@@ -11,6 +11,7 @@ import sklearn
 from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
 
 from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.ridge_paths import is_graded, principal_axes
 from rowscale._fitting.solve import solve
 from rowscale._fitting.stacks import take
 from rowscale._validation import Array
@@ -67,17 +68,22 @@ def fit_bayesian_ridge(call: Call) -> str:
     data = read_data(model, X, y, sample_weight)
     decline_if(data.like.ndim != 1, "y is not 1-D")
     _choice.check_tall(X.shape, _choice.WIDEST_SEARCH)
-    factors, p = take(summarised(data).factors, 0), X.shape[1]
-    means, n = factors.origins + factors.offsets, p + 2
-    rows = np.zeros((n, p + 1))
-    rows[: len(factors.rows)], rows[p, p] = factors.rows, factors.residuals[0]
-    # A reflection that takes the last, empty row to the mean centres the rows.
-    normal = np.full(n, n**-0.5) - np.eye(1, n, n - 1)[0]
-    rows -= np.outer(normal, normal @ rows) * (2 / (normal @ normal))
-    rows = (rows * np.sqrt(n) + (0 if data.center else means)).astype(data.like.dtype)
-    stock_fit(model, rows[:, :p], rows[:, p], np.full(n, factors.weight_sums / n))
-    if data.center:
-        model.X_offset_ = means[:p].astype(data.like.dtype)
+    summary, p, dtype = summarised(data), X.shape[1], data.like.dtype
+    (means,), (weight_sum,) = summary.factors.means.values(), summary.factors.weight_sums
+    (X, y), axes = _rows_for_mean_loss(summary, data.center), None
+    if is_graded(X):  # which the stock SVD cannot take; the prior is the same along any axes
+        left, singular, axes = principal_axes(X[:p])
+        X[:p], y[:p] = np.diag(singular), left.T @ y[:p]
+    if model.alpha_init is None:  # the stock start, which the few rows would not give
+        model.alpha_init = 1 / (summary.target_variances()[0, 0] + np.finfo(float).eps)
+    model.fit_intercept = False
+    stock_fit(model, X, y[:, 0], np.full(p + 1, weight_sum / (p + 1)))
+    if axes is not None:
+        model.coef_, model.sigma_ = model.coef_ @ axes, axes.T @ model.sigma_ @ axes
+    model.X_offset_ = means[:p] * data.center
+    for name, value in vars(model).items():
+        if name.endswith("_") and isinstance(value, np.ndarray | np.floating):
+            setattr(model, name, value.astype(dtype) if value.dtype.kind == "f" else value)
     set_model(model, data, None, means)
     return "one pass"
 
@@ -100,7 +106,8 @@ def ridge_coef(summary: SummaryStack, center: bool, alphas: Array) -> Array:
     coef = np.empty((summary.n_features, len(alphas)))
     for alpha in np.unique(alphas):
         own = alphas == alpha
-        coef[:, own] = solve(summary.of_targets(own), center, alpha).coef[0]
+        columns = np.concatenate([np.ones(len(coef), bool), own])
+        coef[:, own] = solve(summary.of_columns(columns), center, alpha).coef[0]
     return coef
 
 
@@ -144,16 +151,26 @@ def _least_alpha(model: Any) -> float:
         raise DeclinedError("alpha is invalid") from None
 
 
+def _rows_for_mean_loss(
+    summary: SummaryStack, center: bool, as_given: bool = False
+) -> tuple[Array, Array]:
+    """p + 1 rows, whose mean loss is the weighted mean loss of the data."""
+    small, height = take(summary.compress(center, as_given), 0), summary.n_features + 1
+    X, y = (np.zeros((height, rows.shape[1])) for rows in small[:2])
+    for padded, rows in (X, small.X), (y, small.y):
+        rows = rows * np.sqrt(height / small.weight_sum)
+        padded[: len(rows) - 1], padded[-1] = rows[:-1], rows[-1]
+    return X, y
+
+
 def _fit_stock(model: Any, stock_fit: Method, data: Data, summary: SummaryStack) -> None:
     like, p = data.like, summary.n_features
     # With no penalty to hold them, dependent features must stay exactly so, and in float64.
     is_unpenalised = isinstance(model, LinearRegression)
-    small = take(summary.compress(data.center, as_given=is_unpenalised), 0)
-    # Elastic nets average the loss, over the weights there and over the rows here.
-    scale = np.sqrt((p + 1) / small.weight_sum) if isinstance(model, ElasticNet) else 1
-    dtype = np.float64 if is_unpenalised else like.dtype
-    X, y = (np.zeros((p + 1, rows.shape[1]), dtype) for rows in small[:2])
-    X[: len(small.X)], y[: len(small.y)] = small.X * scale, small.y * scale
+    X, y = _rows_for_mean_loss(summary, data.center, as_given=is_unpenalised)
+    # Elastic nets average the loss, and the others sum it.
+    scale = 1 if isinstance(model, ElasticNet) else summary.factors.roots[0] / np.sqrt(p + 1)
+    X, y = ((x * scale).astype(np.float64 if is_unpenalised else like.dtype) for x in (X, y))
     model.fit_intercept = False
     stock_fit(
         model,

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse
 import sklearn
 from sklearn.base import is_classifier
 from sklearn.model_selection import KFold, check_cv
+from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import process_routing
 
 from rowscale._fitting.factors import (
@@ -21,6 +23,7 @@ from rowscale._fitting.factors import (
 )
 from rowscale._fitting.stacks import has_room
 from rowscale._kernels.factor_stacks import join_members
+from rowscale._operands.base import Compressed
 from rowscale._validation import Array
 from rowscale._weights import HostVector
 from rowscale.sklearn import _choice
@@ -70,12 +73,12 @@ def read_routing(call: Call) -> Routing:
 
 
 def summarise_folds(
-    call: Call, data: Data, routing: Routing, keeps_test_rows: bool = False
+    call: Call, data: Data, routing: Routing, n_alphas: int, keeps_test_rows: bool = False
 ) -> tuple[list[Fold], SummaryStack]:
     """And the summary of all the rows."""
     source, partition, folds = data.rows.source, None, []
     whole: list[SummaryStack] = []
-    for train, test in _splits(call, data, routing):
+    for train, test in _splits(call, data, routing, n_alphas):
         if train is not None:
             parts = [_summary_of(data, train)]
         elif partition is None or not partition.is_free(test):
@@ -123,10 +126,12 @@ class _Partition:
         return parts
 
 
-def _splits(call: Call, data: Data, routing: Routing) -> Iterator[tuple[Array | None, Rows]]:
+def _splits(
+    call: Call, data: Data, routing: Routing, n_alphas: int
+) -> Iterator[tuple[Array | None, Rows]]:
     """The rows to train on, or None for all the others; and those to test on."""
     model, X, y, source = call.model, call.X, call.y, data.rows.source
-    n, size = source.n_rows, source.n_features + 1
+    n = source.n_rows
     try:
         cv = check_cv(model.cv, y, classifier=is_classifier(model))
         if (
@@ -140,20 +145,29 @@ def _splits(call: Call, data: Data, routing: Routing) -> Iterator[tuple[Array | 
         if isinstance(model.cv, Iterator):
             model.cv = list(cv.split())
         n_splits = cv.get_n_splits(X, y, **routing.split)
-        is_worth = _choice.LEAST_HEIGHT * n_splits * size < 4 * n
-        decline_if(
-            not (is_worth and has_room(4 * n_splits * size * size)), "the folds are too many"
-        )
+        _check_gain(data, n_splits, n_alphas)
         if type(cv) is KFold and not cv.shuffle and n_splits <= n:  # with no arrays of indices
             bounds = [k * (n // n_splits) + min(k, n % n_splits) for k in range(n_splits + 1)]
             yield from ((None, rows) for rows in map(slice, bounds, bounds[1:]))
             return
-        if isinstance(getattr(cv, "random_state", None), np.random.RandomState):
-            model.cv = copy.deepcopy(cv)
+        if not isinstance(getattr(cv, "random_state", 0), Integral):
+            model.cv = copy.copy(cv)
+            model.cv.random_state = copy.deepcopy(check_random_state(cv.random_state))
         for train, test in cv.split(X, y, **routing.split):
             yield _read_split(train, test, n)
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, NotImplementedError, TypeError, ValueError) as error:
         raise DeclinedError(error) from None
+
+
+def _check_gain(data: Data, n_splits: int, n_alphas: int) -> None:
+    source, size = data.rows.source, data.rows.source.n_features + 1
+    is_worth = _choice.LEAST_HEIGHT * n_splits * size < 4 * source.n_rows
+    decline_if(not (is_worth and has_room(4 * n_splits * size**2)), "the folds are too many")
+    if isinstance(source.matrix, Compressed):  # the stock solvers only read its entries
+        # In nanoseconds for each fold, roughly.
+        ours = size**3 * (0.1 + 0.03 * n_splits + 0.015 * min(n_alphas, 20))
+        stock = n_alphas * (45 * len(source.matrix.data) + 2e6)
+        decline_if(2 * ours > stock, "X is too wide to gain")
 
 
 def _read_split(train: Any, test: Any, n: int) -> tuple[Array | None, Array]:

@@ -2,11 +2,12 @@
 
 import copy
 from functools import wraps
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.linear_model import ElasticNet, Lasso, enet_path
+from sklearn.linear_model import ElasticNet, Lasso, enet_path, lasso_path
 
 from rowscale._fitting.factors import SummaryStack
 from rowscale._fitting.moments import moments_of
@@ -15,7 +16,7 @@ from rowscale.sklearn import _choice
 from rowscale.sklearn._choice import Data, decline_if, read_data
 from rowscale.sklearn._fit import fit_summary
 from rowscale.sklearn._folds import Fold, read_routing, summarise_folds
-from rowscale.sklearn._routes import Call, Method
+from rowscale.sklearn._routes import Call, DeclinedError, Method
 
 
 def search_net(call: Call) -> str:
@@ -25,9 +26,20 @@ def search_net(call: Call) -> str:
     _choice.check_tall(X.shape, _choice.WIDEST_SEARCH)
     decline_if(data.like.ndim != 1, "y is not 1-D")
     decline_if(model.verbose, "it reports its progress")
-    folds, total = summarise_folds(call, data, read_routing(call))
+    decline_if(model.path not in (enet_path, lasso_path), "it has a path of its own")
+    is_count = isinstance(model.alphas, Integral)
+    n_alphas = (
+        model.alphas
+        if is_count
+        else len(model.alphas)
+        if isinstance(model.alphas, list | tuple | np.ndarray)
+        else 100
+    )
+    folds, total = summarise_folds(call, data, read_routing(call), n_alphas)
     token = _fit_token(call, data, total)
     ratios = np.atleast_1d(getattr(model, "l1_ratio", 1))
+    is_usual = ((ratios >= 0) & (ratios <= 1)).all() and np.isfinite(token.alphas_).all()
+    decline_if(not is_usual, "a penalty is out of range")
     grids = np.broadcast_to(token.alphas_, (len(ratios), token.alphas_.shape[-1]))
     errors = np.array(
         [
@@ -67,9 +79,11 @@ def _fit_token(call: Call, data: Data, total: SummaryStack) -> Any:
         token.random_state = 0  # each descent draws from it
     is_single = data.rows.source.pieces[-1].dtype == np.float32
     weights = None if call.sample_weight is None else np.ones(4)
-    call.stock_fit(
-        token, X, np.array([1, -1, 1, -1], np.float32 if is_single else np.float64), weights
-    )
+    y = np.array([1, -1, 1, -1], np.float32 if is_single else np.float64)
+    try:
+        call.stock_fit(token, X, y, weights)
+    except (TypeError, ValueError) as error:
+        raise DeclinedError(error) from None
     del token.path
     return token
 

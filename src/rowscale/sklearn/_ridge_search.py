@@ -68,7 +68,7 @@ class _Search:
         leaving_out = LeaveOneOut(data.rows, total, data.center)
         kept = (
             np.empty((source.n_rows, source.n_targets, len(self.alphas)))
-            if model.store_cv_results is True
+            if np.all(model.store_cv_results)
             else None
         )
         kind: type = np.float64 if model.scoring is None else float  # of a single score
@@ -99,10 +99,14 @@ class _Search:
         model, data = self.model, self.data
         is_refused = model.store_cv_results or getattr(model, "alpha_per_target", False)
         decline_if(is_refused, "it refuses a parameter beside `cv`")
-        scoring = model.scoring or ("accuracy" if self.classes else "r2")
+        scoring = (
+            ("accuracy" if self.classes else "r2") if model.scoring is None else model.scoring
+        )
         is_quick = self._is_scored_by_losses(scoring)
         scorer = None if is_quick else self._read_scorer(scoring)
-        folds, total = summarise_folds(self.call, data, self.routing, not is_quick)
+        folds, total = summarise_folds(
+            self.call, data, self.routing, len(self.alphas), not is_quick
+        )
         decline_if(min(fold.n_test_rows for fold in folds) < 2, "a fold has a single row")
         scores = np.mean([self._score_fold(fold, scoring, scorer) for fold in folds], axis=0)
         decline_if(not np.isfinite(scores).all(), "a score is not finite")
@@ -149,9 +153,13 @@ class _Search:
         return np.array(scores)
 
     def _fold_model(self) -> Any:
+        options = {
+            "fit_intercept": self.data.center,
+            "solver": "sparse_cg" if self.data.is_sparse else "auto",
+        }
         if not self.classes:
-            return Ridge(fit_intercept=self.data.center).fit(*token_input(self.data))
-        model = RidgeClassifier(fit_intercept=self.data.center)
+            return Ridge(**options).fit(*token_input(self.data))
+        model = RidgeClassifier(**options)
         self.classes.fit_token(model, RidgeClassifier.fit, self.call.X)
         return model
 
@@ -235,11 +243,10 @@ def _read_alphas(given: Any, may_be_zero: bool) -> Array:
 
 def _scores(scoring: str, losses: Array, summary: SummaryStack) -> Array:
     """From the losses on a summary's rows, by penalty and target."""
-    factors, p = summary.factors, summary.n_features
-    errors = losses / factors.weight_sums
+    errors = losses / summary.factors.weight_sums
     if scoring != "r2":
         return -errors if scoring == "neg_mean_squared_error" else -np.sqrt(errors)
-    variances = (factors.rows[0, :, p:] ** 2).sum(axis=0) + factors.residuals[0] ** 2
+    variances = summary.target_variances()
     decline_if(not variances.all(), "y is constant")
     return 1 - errors / variances
 
