@@ -1,3 +1,5 @@
+import gc
+import weakref
 from functools import partial
 from importlib import import_module
 from operator import itemgetter
@@ -223,11 +225,24 @@ def test_torch_targets_that_torch_would_refuse(torch):
         assert (X == 1).all()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_sparse_tensors_are_refused(torch):
-    for X in (torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr()):
-        with pytest.raises(TypeError, match="X is a sparse"):
-            scale_rows(X, 2)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: center_and_rescale(X, None, 2).X,
+        lambda X: rescale_data(X, None, 2, inplace=True)[0],
+        lambda X: normalize(X, dtype="f4"),
+        lambda X: lstsq(X, X).coef,
+    ],
+)
+def test_inputs_and_results_are_freed_without_the_collector(mutable, call):
+    gc.disable()
+    try:
+        X = mutable.put(values((40_000, 4)))
+        references = weakref.ref(X), weakref.ref(call(X))
+        del X
+        assert [reference() is None for reference in references] == [True, True]
+    finally:
+        gc.enable()
 
 
 def test_torch_half_precision_keeps_its_dtype(torch):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from rowscale._caching import cached_property
 from rowscale._kernels.write_queue import WriteQueue
 from rowscale._validation import result_dtype
 
@@ -13,7 +14,10 @@ _NAMING_LIBRARIES = "torch", "array_api_strict", "pandas", "polars"  # of dtypes
 
 
 class Writes(WriteQueue):
-    tracked: tuple[Any, ...] = ()  # tensors whose writes autograd records
+    @cached_property
+    def tracked(self) -> list[Any]:
+        """The tensors whose writes autograd records."""
+        return []
 
     def dtype_name(self, name: str, is_complex: bool) -> str:
         """Of the `dtype` that was asked for, which may be from any library."""

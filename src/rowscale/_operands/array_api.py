@@ -105,10 +105,12 @@ class DeviceArray(Operand):
             else:
                 into = xp.empty_like(value, dtype=dtype)
 
+        tracked = writes.tracked  # a step that held `writes` would keep the arrays in a cycle
+
         def write() -> None:
             with devices.computing_on(value):
                 # Once X has a history, PyTorch fails on *= for another view of its base.
-                if into is value and is_one_step and not writes.tracked:
+                if into is value and is_one_step and not tracked:
                     value.__imul__(steps[0])
                     return
                 for part in parts:
@@ -208,7 +210,8 @@ class DeviceArray(Operand):
         # Writing X under autograd gives a history to all that shares its storage.
         is_tracked |= any(devices.share_storage(target, other) for other in writes.tracked)
         devices.check_writable(writes.target_name(name), target, is_tracked)
-        writes.tracked += (target,) * is_tracked
+        if is_tracked:
+            writes.tracked.append(target)
         writes.claim(name, devices.footprint_of(value), devices.footprint_of(target))
 
 

@@ -9,15 +9,19 @@ import torch
 
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
-from rowscale._threads import Threads
+from rowscale._threads import Threads, no_fork
 from rowscale._validation import Array
 from rowscale._writes import Writes
 
 _NAMES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
-_DTYPES = {getattr(torch, x): np.dtype(x) for x in [*_NAMES, "complex64", "complex128"]}
+DTYPES = {getattr(torch, x): np.dtype(x) for x in [*_NAMES, "complex64", "complex128"]}
 
 
 def read_tensor(name: str, value: Any, threads: Threads) -> Operand:
+    if str(value.layout).startswith("torch.sparse"):
+        with no_fork:
+            from rowscale._operands.sparse_tensor import SparseTensor
+        return SparseTensor(name, value, threads)
     return (
         HostTensor(name, value, threads) if is_plain(value) else _by_torch(name, value, threads)
     )
@@ -28,7 +32,7 @@ def is_plain(tensor: Any) -> bool:
     if (
         type(tensor) not in (torch.Tensor, torch.nn.Parameter)
         or tensor.requires_grad
-        or not (tensor.is_cpu and tensor.layout is torch.strided and tensor.dtype in _DTYPES)
+        or not (tensor.is_cpu and tensor.layout is torch.strided and tensor.dtype in DTYPES)
         or tensor.is_nested
         or tensor.is_conj()
         or tensor.is_neg()
@@ -46,9 +50,7 @@ def is_plain(tensor: Any) -> bool:
 
 class HostTensor(Dense):
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
-        if threads.requested is None:  # a data loader's workers are told to use one
-            threads = Threads(min(threads.most, torch.get_num_threads()), None)
-        super().__init__(name, _view(value), threads)
+        super().__init__(name, view(value), within_torch_limit(threads))
         self.tensor = value
 
     def among(self, arguments: tuple[Any, ...]) -> Operand:
@@ -60,9 +62,7 @@ class HostTensor(Dense):
         return self
 
     def exported(self, result: Any) -> Any:
-        array = np.asarray(result)
-        is_rank = array.dtype.kind == "i"  # which has this dtype on any device
-        return torch.from_numpy(array.astype(np.int32) if is_rank else array)
+        return as_tensor(result)
 
     def _claim(self, into: Any, writes: Writes) -> tuple[Any, Array]:
         dtype = writes.dtype_for(self.name, self.value.dtype, "efd")
@@ -77,13 +77,30 @@ class HostTensor(Dense):
             shape=self.shape,
             dtype=getattr(torch, dtype.name),
         )
-        if not tensor.is_inference():  # autograd refuses a saved tensor whose version is new
-            writes.notices.append(lambda: torch.autograd.graph.increment_version(tensor))
-        elif not torch.is_inference_mode_enabled():
-            raise ValueError(f"{label} cannot be written to in place outside inference mode")
-        target = self.value if tensor is self.tensor else _view(tensor)
+        note_write(label, tensor, writes)
+        target = self.value if tensor is self.tensor else view(tensor)
         writes.claim(self.name, self.value, target)
         return into, target
+
+
+def within_torch_limit(threads: Threads) -> Threads:
+    """A data loader's workers are told to use one."""
+    if threads.requested is not None:
+        return threads
+    return Threads(min(threads.most, torch.get_num_threads()), None)
+
+
+def as_tensor(result: Any) -> Any:
+    array = np.asarray(result)
+    is_rank = array.dtype.kind == "i"  # which has this dtype on any device
+    return torch.from_numpy(array.astype(np.int32) if is_rank else array)
+
+
+def note_write(label: str, tensor: Any, writes: Writes) -> None:
+    if not tensor.is_inference():  # autograd refuses a saved tensor whose version is new
+        writes.notices.append(lambda: torch.autograd.graph.increment_version(tensor))
+    elif not torch.is_inference_mode_enabled():
+        raise ValueError(f"{label} cannot be written to in place outside inference mode")
 
 
 class ThroughHost(torch.autograd.Function):  # type: ignore[misc]
@@ -114,9 +131,11 @@ def _by_torch(name: str, value: Any, threads: Threads) -> Operand:
     return DeviceArray(name, value, threads)
 
 
-def _view(tensor: Any) -> Array:
+def view(tensor: Any) -> Array:
     """`Tensor.numpy()` would forbid the tensor ever to be resized."""
-    dtype = _DTYPES[tensor.dtype]
+    dtype = DTYPES[tensor.dtype]
+    if not tensor.numel():  # and so it has no address
+        return np.empty(tensor.shape, dtype)
     interface = {
         "version": 3,
         "data": (tensor.data_ptr(), False),
