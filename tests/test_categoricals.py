@@ -186,7 +186,7 @@ def test_levels_that_do_not_add():
         for x in (SIZES, SIZES[::-1], ["XS", "S"])
     ]
     assert (ordered[0] + ordered[2]).columns == [f"k[{x}]" for x in ["XS", *SIZES]]
-    with pytest.raises(ValueError, match="ordered levels conflict"):
+    with pytest.raises(ValueError, match="column 'k', the ordered levels conflict"):
         ordered[0] + ordered[1]
     with pytest.raises(ValueError, match="'k' is categorical in only one"):
         ordered[0] + summarize(pd.DataFrame({"k": [1]}))

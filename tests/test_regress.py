@@ -239,3 +239,50 @@ def test_no_temporary_is_as_large_as_X(n_clusters):
     X, y = values((100_000, 60)), values(100_000, seed=2)
     clusters = n_clusters and np.arange(100_000) % n_clusters
     assert peak_bytes(lambda: regress(X, y, clusters=clusters)) < X.nbytes / 4
+
+
+@EVERY_KIND
+@pytest.mark.parametrize("convert", [np.array, sp.csr_array])
+@pytest.mark.parametrize("case", ["huge X", "far X", "tiny y", "nanoseconds"])
+def test_no_group_disturbs_another(kind, convert, case):
+    x, y, groups, clusters = (
+        values(90),
+        values(90, seed=2),
+        np.arange(90) % 3,
+        np.arange(90) % 7,
+    )
+    x = {
+        "huge X": np.where(groups, 1e18 * (9 + x), x),
+        "far X": np.where(groups, 1e15 + 1e3 * x, x),
+        "nanoseconds": groups * 8 * 10**17 + (1000 * x).astype(int),
+    }.get(case, x)[:, None]
+    y = np.where(groups, y, 1e-200 * y) if case == "tiny y" else y
+    result = regress(convert(x), y, groups=groups, **options_for(kind, clusters))
+    for k in range(3):
+        unit = abs(y[k::3]).max()
+        alone = regress(x[k::3], y[k::3] / unit, **options_for(kind, clusters[k::3]))
+        assert_allclose(
+            [result.stderr[k] / unit, [result.r_squared[k]] * 2],
+            [alone.stderr, [alone.r_squared] * 2],
+            1e-9,
+        )
+
+
+@pytest.mark.parametrize("spread", [1e3, 86_400])
+def test_a_timestamp_beside_nested_levels_and_no_intercept(spread):
+    state, (x, y, u) = np.arange(120) % 6, values((3, 120))
+    X = pd.DataFrame({"state": pd.Categorical(state), "x": x, "time": 1.7e9 + spread * u})
+    result = regress(X.assign(region=pd.Categorical(state // 2)), y, fit_intercept=False)
+    expected = regress(X, y, fit_intercept=False).stderr
+    expected[2:6] = (
+        np.nan
+    )  # the states of the first region, which has no column, stay determined
+    assert_allclose(result.stderr, [*expected, np.nan, np.nan], 1e-6)
+
+
+def test_empty_input_and_unused_levels():
+    assert regress([], [], groups=[], clusters=[]).stderr.shape == (0, 2)
+    with pytest.raises(ValueError, match="X has no rows"):
+        regress([], [])
+    X = pd.DataFrame({"k": pd.Categorical(np.arange(9) % 3 * 7, range(10**6))})
+    assert regress(X, values(9)).columns == ["Intercept", "k[7]", "k[14]"]

@@ -10,6 +10,8 @@ from rowscale._labels import Labels, rank_key
 from rowscale._operands import Operand
 from rowscale._validation import Array, is_from
 
+FEW_LEVELS = 100
+
 
 class Categorical(NamedTuple):
     """Row i has the level `lookup[codes[i]]`. It has none if that is -1, or out of range."""
@@ -22,6 +24,17 @@ class Categorical(NamedTuple):
 def read_categoricals(design: Operand) -> dict[int, Categorical]:
     """By their positions in the frame."""
     return {position: _read(column) for position, column in design.categoricals().items()}
+
+
+def without_unused(categorical: Categorical) -> Categorical:
+    """A filtered frame keeps its levels, which would each cost a row and a column of sums."""
+    codes, lookup, levels = categorical
+    if len(levels.values) < FEW_LEVELS:  # which cost less than a look at the codes
+        return categorical
+    used = np.unique(lookup[_occurring(codes, len(lookup)) & (lookup >= 0)])
+    numbers = np.full(len(levels.values) + 1, -1)
+    numbers[used] = np.arange(len(used))
+    return Categorical(codes, numbers[lookup], levels._replace(values=levels.values[used]))
 
 
 def _read(column: Any) -> Categorical:

@@ -30,6 +30,8 @@ def merge_labels(
         declared = [x.orders for x in parts if any(x.orders)] or [parts[0].orders]
         orders = tuple(_joined_order(own[0], own[-1]) for own in zip(*declared, strict=True))
         firsts, places = sorted_distinct(_sort_keys(values, orders))
+    except ValueError as error:
+        raise ValueError(f"these summaries do not add: in {name}, {error}") from None
     except (KeyError, TypeError) as error:
         cause = "only one declares their order" if isinstance(error, KeyError) else error
         raise ValueError(

@@ -13,6 +13,7 @@ from rowscale._arguments import (
     read_sample_weight,
     read_weights,
 )
+from rowscale._categoricals import read_categoricals, without_unused
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram, Regression
 from rowscale._threads import no_fork, read_threads
@@ -264,9 +265,9 @@ def regress(
     with no_fork:
         from rowscale._fitting.host import HostProblem
         from rowscale._fitting.regression import regression
-    problem = HostProblem(
-        operands, read_sample_weight(sample_weight, operands), None, labels[0]
-    )
+    categoricals = {k: without_unused(x) for k, x in read_categoricals(operands[0]).items()}
+    weights = read_sample_weight(sample_weight, operands)
+    problem = HostProblem(operands, weights, None, labels[0], categoricals)
     return regression(problem, bool(fit_intercept), errors, labels[1])
 
 

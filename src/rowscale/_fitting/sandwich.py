@@ -20,10 +20,12 @@ from rowscale._kernels.scores import score_rows
 from rowscale._keys import number_array
 from rowscale._labels import Groups, rank_key
 from rowscale._operands import Dense
+from rowscale._operands.base import Compressed
 from rowscale._validation import Array
 from rowscale._weights import HostVector
 
 LEAST_CLUSTER_VALUES = 1 << 17  # of the clusters' sums that are held at once
+TINY = 1e-300
 FAR = 100  # spreads, from which a mean must be subtracted in each row and not from the sums
 _NONE = np.empty(0, np.intp)
 
@@ -46,12 +48,21 @@ class Scores:
         self.centres = means if center else Means(zeros, zeros, means.roots)
         origins, offsets, roots = self.centres
         origins = np.where(roots[:, None] > 0, origins, 0)
-        first = _shared_origin(self.source, summary, origins)
-        self.basis, has_slot = Basis.about(first), (first != 0) | _is_dense(self.source)
+        spreads = np.hypot.reduce(summary.factors.rows, axis=1, initial=0)
+        spreads[:, -1] = np.hypot(spreads[:, -1], summary.factors.residuals[:, 0])
+        has_slot = _is_dense(self.source)
+        if isinstance(self.source.matrix, Compressed):
+            has_slot |= (abs(origins) > FAR * spreads).any(axis=0)
+        # Doubles are read exactly about no origin, but a sparse feature needs one to get a
+        # slot. A long integer is exact only about a near one, so its fit is taken apart.
+        self.shared = np.where(has_slot & ~_is_dense(self.source), TINY, 0)
+        is_long = has_slot & (abs(origins) >= 2.0**52) & (abs(origins) > FAR**2 * spreads)
+        self.bases = np.where(is_long, origins, self.shared)
+        self.is_apart = is_long.any(axis=1)
         self.rest = offsets + np.where(has_slot, 0, origins)  # of the centres
         coef = np.pad(coef, [(0, 0), (0, 1)], constant_values=-1)
         constants = -np.einsum("kj,kj->k", self.rest, coef)
-        self.model = Model(origins - first, coef, constants, np.ascontiguousarray(roots))
+        self.model = Model(origins - self.bases, coef, constants, np.ascontiguousarray(roots))
         groups = problem.groups
         self.fits = groups.ranks[groups.codes] if groups else _NONE
 
@@ -59,8 +70,13 @@ class Scores:
         """The summary of X under the weights s² is such rows, with the accuracy of QR."""
         problem, p = self.problem, self.source.n_features
         scores = self._pass(None, self.fits, _NONE, 0)
-        unit = max(scores.max(initial=0), -scores.min(initial=0)) or 1
-        scores /= unit
+        units = np.zeros(problem.n_fits)  # so that the squares stay in range
+        if len(self.fits):
+            np.maximum.at(units, self.fits, abs(scores))
+        else:
+            units[:] = max(scores.max(initial=0), -scores.min(initial=0))
+        units[units == 0] = 1
+        scores /= units[self.fits] if problem.groups else units
         scores *= scores
         squares = HostVector(scores, problem.weights.threads)
         meat = HostProblem(
@@ -71,7 +87,7 @@ class Scores:
         rows = np.pad(factors.rows, [(0, 0), (1, 0), (1, 0)])
         rows[:, 0, 0] = 1
         rows[:, 0, 1:] = (factors.origins - origins[:, :p]) + (factors.offsets - offsets[:, :p])
-        return _weighted(rows, factors.roots * unit)
+        return _weighted(rows, factors.roots * units)
 
     def meat_of_clusters(self, clusters: Groups) -> tuple[Array, Array]:
         """And the number of clusters that have weight in each fit."""
@@ -85,7 +101,7 @@ class Scores:
             starts, stops, positions, _ = list_rows(
                 cells, np.arange(n_cells), n_cells, weights, self.source.n_threads
             )
-        parts = None
+        parts = None if n_cells else self._summary_of(np.empty((0, 1 + p)), fit_of_cell)
         for start in range(0, n_cells, count):
             own = fit_of_cell[start : start + count]
             if n_cells > count:
@@ -122,11 +138,36 @@ class Scores:
         )
 
     def _pass(self, positions: Array | None, fits: Array, cells: Array, n_cells: int) -> Array:
+        if not (len(fits) and self.is_apart.any()):
+            origin = self.shared if len(fits) or not len(self.bases) else self.bases[0]
+            return self._pass_about(origin, positions, fits, cells, n_cells)
+        result = np.zeros((n_cells, self.source.width) if n_cells else len(fits))
+        kinds = np.where(self.is_apart[fits], fits, -1)
+        order = kinds.argsort(kind="stable")
+        for places in np.split(order, np.diff(kinds[order]).nonzero()[0] + 1):
+            rows, origin = (
+                places if positions is None else positions[places],
+                self.bases[fits[places[0]]],
+            )
+            if not n_cells:
+                result[places] = self._pass_about(origin, rows, fits[places], _NONE, 0)
+                continue
+            first, stop = cells[places].min(), cells[places].max() + 1
+            result[first:stop] += self._pass_about(
+                origin, rows, fits[places], cells[places] - first, stop - first
+            )
+        return result
+
+    def _pass_about(
+        self, origin: Array, positions: Array | None, fits: Array, cells: Array, n_cells: int
+    ) -> Array:
         weights = self.problem.weights.to_host()
         if positions is not None:
             weights = HostVector(weights.values[positions], weights.threads)
         rows = SingleFit(self.source, _NONE, False, weights, positions)
-        return score_rows(self.source, rows, self.basis, self.model, fits, cells, n_cells)
+        return score_rows(
+            self.source, rows, Basis.about(origin), self.model, fits, cells, n_cells
+        )
 
 
 def _is_dense(source: Source) -> Array:
@@ -135,21 +176,6 @@ def _is_dense(source: Source) -> Array:
     if isinstance(source.matrix, Coded):
         is_dense[source.matrix.numeric] = True
     return is_dense
-
-
-def _shared_origin(source: Source, summary: SummaryStack, origins: Array) -> Array:
-    """Mostly 0, so that a double is read exactly, and then has its own fit's origin subtracted.
-
-    But a long integer is exact only about a near one, and a sparse feature gets a slot only if
-    it has some origin.
-    """
-    if not len(origins):
-        return np.zeros(source.width)
-    rows = summary.factors.rows
-    is_far = (origins**2 > FAR**2 * np.einsum("kij,kij->kj", rows, rows)).any(axis=0)
-    farthest = np.take_along_axis(origins, abs(origins).argmax(axis=0)[None], 0)[0]
-    needs_slot = is_far & ~_is_dense(source) & (not source.is_coded)
-    return np.where(abs(farthest) >= 2.0**52, farthest, needs_slot * farthest)
 
 
 def _weighted(rows: Array, roots: Array) -> Array:

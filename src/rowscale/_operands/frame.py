@@ -170,9 +170,11 @@ class Frame(Operand):
         return dict(sorted(placed.items()))
 
     def refuse_column(self, label: object, dtype: object) -> NoReturn:
+        is_text = self.name == "X" and any(x in str(dtype).lower() for x in ("str", "object"))
+        hint = f". The fits also take a categorical column: {self.cast_to_levels}"
         raise TypeError(
             f"column {label!r} of {self.name} has dtype {dtype}, which is not numeric; drop it "
-            f"or convert it. As X, the fits also take a categorical one: {self.cast_to_levels}"
+            f"or convert it to numbers{hint if is_text else ''}"
         )
 
 
