@@ -73,7 +73,7 @@ def main(arguments=None):
     if absent:
         print(f"\nSkipped: {', '.join(sorted(absent))}", file=sys.stderr)
     if options.chart and results:
-        save_chart([x for rows in results.values() for x in rows[:3]], options.chart)
+        save_chart([x for rows in list(results.values())[:3] for x in rows[:3]], options.chart)
 
 
 if __name__ == "__main__":

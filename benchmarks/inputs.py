@@ -85,7 +85,7 @@ def frame(n_rows, width, levels):
     """`width` columns of numbers, and categoricals whose levels are unevenly common."""
     import pandas as pd
 
-    rng, numbers = np.random.default_rng(1), dense(n_rows, width, layout="F")
+    rng, numbers = np.random.default_rng(5), dense(n_rows, width, layout="F")
     columns = {f"x{j}": numbers[:, j] for j in range(width)}
     for j, n_levels in enumerate(levels):
         codes = (n_levels * rng.random(n_rows) ** 2).astype(int)
