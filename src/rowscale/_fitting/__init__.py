@@ -304,7 +304,8 @@ def _read_problem(
             from rowscale._fitting.device import DeviceBatches, DeviceProblem
         return (DeviceProblem if n_fits is None else DeviceBatches)(operands, weights, n_fits)
     with no_fork:
-        from rowscale._fitting.host import ChunkedProblem, HostProblem
+        from rowscale._fitting.chunked import ChunkedProblem
+        from rowscale._fitting.host import HostProblem
     kind = ChunkedProblem if labels is None and operands[0].runs() else HostProblem
     return kind(operands, weights, n_fits, labels)
 

@@ -1,7 +1,7 @@
 """Problems in host memory: their fits are summarised in batches, and fill stacked results."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,20 +18,20 @@ from rowscale._fitting.batches import (
     selection_batches,
     single_batch,
 )
-from rowscale._fitting.factors import SummaryStack, empty_factors, merge_summaries
+from rowscale._fitting.factors import SummaryStack, empty_factors
 from rowscale._fitting.layout import Layout
-from rowscale._fitting.moments import Moments, merge_moments, moments_from
+from rowscale._fitting.moments import Moments, moments_from
 from rowscale._fitting.passes import settle, sum_products
 from rowscale._fitting.problem import Problem
 from rowscale._fitting.results import CompressedData, Fit, Gram
-from rowscale._fitting.signed import Part, Signed, merge_signed, net_moments, solve_signed
+from rowscale._fitting.signed import Part, Signed, net_moments, solve_signed
 from rowscale._fitting.solve import solve
 from rowscale._fitting.sources import Source, read_source
 from rowscale._fitting.stacks import check_room, fill, take
 from rowscale._fitting.summary import Summary, summary_of
 from rowscale._kernels.labels import list_rows
 from rowscale._labels import Groups
-from rowscale._operands import Dense, Operand
+from rowscale._operands import Operand
 from rowscale._validation import Array
 from rowscale._weight_columns import HostColumns, NegativeWeightError
 from rowscale._weights import HostVector, Vector
@@ -194,41 +194,6 @@ class HostProblem(Problem):
         )
         fits = SelectedFits(source, np.arange(self.n_fits), is_signed, rows)
         return Reading(source, selection_batches(fits), lambda: rows.stops - rows.starts)
-
-
-class ChunkedProblem(HostProblem):
-    """X is in chunks of rows, which joining would copy. So each run of them is a problem."""
-
-    def fits(self, fit_intercept: bool, alpha: float) -> Fit:
-        return solve_signed(self.stacks()[0], fit_intercept, alpha, self.weights.threads.most)
-
-    def moments(self, center: bool) -> Signed[Moments]:
-        parts = (run.moments(center) for run in self._runs())
-        return reduce(lambda *pair: merge_signed(merge_moments, pair), parts)
-
-    def stacks(self) -> tuple[Signed[SummaryStack], Array]:
-        parts = (run.stacks() for run in self._runs())
-        return reduce(
-            lambda a, b: (merge_signed(merge_summaries, (a[0], b[0])), a[1] + b[1]), parts
-        )
-
-    def _runs(self) -> Iterator[HostProblem]:
-        weights = self.weights.to_host()
-        present, is_needed = weights, bool(self.response and self.response.has_missing())
-        if self.lead:
-            present = HostColumns.of(weights).presence(is_needed)
-        y = self.response.dense_columns(present) if self.response else []
-        y = [np.hstack(y)] if len(y) > 1 else y
-        for span in self.design.runs():
-            X = self.design.of_rows(span)
-            operands = [X, *(Dense("y", x[span], X.threads) for x in y)]
-            yield HostProblem(
-                operands,
-                weights.of_rows(span),
-                self.n_fits if self.lead else None,
-                None,
-                {k: x._replace(codes=x.codes[span]) for k, x in self.categoricals.items()},
-            )
 
 
 def fit_batch(batch: Batch, fit_intercept: bool, alpha: float) -> Iterator[tuple[Array, Fit]]:

@@ -1,30 +1,39 @@
 """A fit with names and standard errors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowscale._fitting.factors import SummaryStack
+from rowscale._fitting.factors import Factors, SummaryStack
 from rowscale._fitting.host import HostProblem
 from rowscale._fitting.layout import Layout
 from rowscale._fitting.results import Regression
-from rowscale._fitting.sandwich import Scores
+from rowscale._fitting.sandwich import meat_of_clusters, meat_of_rows, with_ones
+from rowscale._fitting.scores import Scores
 from rowscale._fitting.solve import solve
 from rowscale._fitting.stacks import check_room
 from rowscale._labels import Groups
 from rowscale._validation import Array
 
 
+class _Solved(NamedTuple):
+    """The fits, and what their errors need. Each field has an axis for the fits."""
+
+    coef: Array  # after the intercept, if there is one
+    is_determined: Array
+    rank: Array
+    r_squared: Array
+    spread: Array  # the root of the residuals' weighted mean square
+    rows: Array  # R, the factor of the features
+    inverse: Array  # a right inverse of R
+    means: Array
+
+
 @np.errstate(all="ignore")
 def regression(
     problem: HostProblem, fit_intercept: bool, errors: str, clusters: Groups | None
 ) -> Regression:
-    """With the factor R of X, the covariance is `A'A` for `A = B inv(R) inv(R)'`.
-
-    B is the meat's rows (White, Econometrica 48, 1980) or, for classical errors, a multiple of
-    R. The products go from left to right, so no inverse of a Gram matrix is formed.
-    """
-    k, p, n_threads = problem.n_fits, problem.n_features, problem.weights.threads.most
+    k, p = problem.n_fits, problem.n_features
     check_room(p, 8 * k * (p + 2) ** 2, k)
     if not (problem.groups or problem.n_rows):
         raise ValueError("X has no rows")
@@ -32,47 +41,71 @@ def regression(
         problem.weights.for_means()
     (whole, _), n_rows = problem.stacks()
     is_kept = _kept_features(problem.layout, whole, fit_intercept)
-    summary, units = _in_units_of_y(whole.of_columns(np.append(is_kept, True)))
-    fit, other = (solve(summary, x, 0, n_threads) for x in (fit_intercept, not fit_intercept))
-    spans_ones = fit.rank != other.rank  # centring then costs a dimension
-    rank = fit.rank + fit_intercept * (n_rows > 0)
-    rows, inverse, is_determined = summary.inverted(fit_intercept, n_threads)
-    if not fit_intercept and not is_determined.all():
-        is_determined |= _determined_by_centring(summary, spans_ones, n_threads)
-    roots, freedom = whole.factors.roots, np.where(n_rows > rank, n_rows - rank, np.nan)
+    summary = whole.of_columns(np.append(is_kept, True))
+    fit = _solved(summary, fit_intercept, problem.weights.threads.most)
+    freedom = np.where(n_rows > fit.rank, n_rows - fit.rank, np.nan)
     if errors == "classical":
-        meat = np.pad(rows[..., :-1], [(0, 0), (1, 0), (1, 0)])
-        meat[:, 0, 0], factors = 1, fit.rss[:, 0] / roots / roots / freedom
-        meat *= units[..., None]
+        meat, factors = with_ones(fit.rows, 0) * fit.spread[:, None, None], 1 / freedom
     else:
         coef = np.zeros((k, p))
-        coef[:, is_kept] = fit.coef[..., 0] * units
-        meat, factors = _meat(
-            Scores(problem, whole, fit_intercept, coef), errors, clusters, n_rows, freedom
-        )
+        coef[:, is_kept] = fit.coef[:, fit_intercept:]
+        scores = Scores(problem, whole, fit_intercept, coef)
+        meat, factors = _robust_meat(scores, errors, clusters, n_rows, freedom)
         meat = meat[..., np.append(True, is_kept)]
-    influence, coef = meat[..., 1:] @ inverse @ inverse.mT, fit.coef[..., 0] * units
-    names = _names(problem, is_kept)
-    if fit_intercept:
-        means = summary.factors.means.values()[:, :-1, None]
-        influence = np.concatenate([meat[..., :1] - influence @ means, influence], axis=2)
-        coef, names = np.hstack([fit.intercept * units, coef]), ["Intercept", *names]
-        is_determined = np.column_stack([~spans_ones, is_determined])
-    scales = np.where(is_determined, np.sqrt(factors)[:, None], np.nan)
-    influence *= scales[:, None]
-    covariance = influence.mT @ influence
-    fields = [
-        coef,
-        np.hypot.reduce(influence, axis=1),
-        covariance / 2 + covariance.mT / 2,
-        _r_squared(summary, fit.rss[:, 0], fit_intercept | spans_ones),
-        n_rows,
-        rank,
-    ]
+    stderr, covariance = _errors(fit, meat, factors, fit_intercept)
+    names = (["Intercept"] if fit_intercept else []) + _names(problem, is_kept)
     if problem.groups:
-        return Regression(names, *fields, problem.groups.labels.values)  # type: ignore[call-arg]
-    coef, stderr, covariance, r_squared, n_rows, rank = (x[0] for x in fields)
-    return Regression(names, coef, stderr, covariance, r_squared, int(n_rows), int(rank), None)
+        labels = problem.groups.labels.values
+        return Regression(
+            names, fit.coef, stderr, covariance, fit.r_squared, n_rows, fit.rank, labels
+        )
+    counts = int(n_rows[0]), int(fit.rank[0])
+    return Regression(
+        names, fit.coef[0], stderr[0], covariance[0], fit.r_squared[0], *counts, None
+    )
+
+
+def _solved(summary: SummaryStack, fit_intercept: bool, n_threads: int) -> _Solved:
+    summary, units = _in_units_of_y(summary)
+    fit, other = (solve(summary, x, 0, n_threads) for x in (fit_intercept, not fit_intercept))
+    spans_ones = fit.rank != other.rank  # centring then costs a dimension
+    rows, inverse, is_determined = summary.inverted(fit_intercept, n_threads)
+    coef, roots, means = fit.coef[..., 0], summary.factors.roots, summary.factors.means.values()
+    if fit_intercept:
+        coef = np.hstack([fit.intercept, coef])
+        is_determined = np.column_stack([~spans_ones, is_determined])
+    elif not is_determined.all():
+        is_determined |= _determined_by_centring(summary, spans_ones, n_threads)
+    # R² is about the mean of y if the model can fit a constant, and otherwise about zero.
+    error, total = fit.rss[:, 0] / roots / roots, summary.target_variances()[:, 0]
+    total += np.where(fit_intercept | spans_ones, 0, means[:, -1] ** 2)
+    return _Solved(
+        coef * units,
+        is_determined,
+        fit.rank + fit_intercept * (roots > 0),
+        np.where(total > 0, np.maximum(0, 1 - error / total), np.nan),
+        np.sqrt(error) * units[:, 0],
+        rows[..., :-1],
+        inverse,
+        means[:, :-1],
+    )
+
+
+def _errors(
+    fit: _Solved, meat: Array, factors: Array, fit_intercept: bool
+) -> tuple[Array, Array]:
+    """The standard errors, and the covariance `A'A` for `A = B inv(R) inv(R)'`.
+
+    B is the meat's rows (White, Econometrica 48, 1980) or, for classical errors, a multiple of
+    R. The products go from left to right, so no inverse of a Gram matrix is formed.
+    """
+    influence = meat[..., 1:] @ fit.inverse @ fit.inverse.mT
+    if fit_intercept:  # which is the mean of y, less the means of X times their coefficients
+        own = meat[..., :1] - influence @ fit.means[..., None]
+        influence = np.concatenate([own, influence], axis=2)
+    influence *= np.where(fit.is_determined, np.sqrt(factors)[:, None], np.nan)[:, None]
+    covariance = influence.mT @ influence
+    return np.hypot.reduce(influence, axis=1), covariance / 2 + covariance.mT / 2
 
 
 def _kept_features(layout: Layout, summary: SummaryStack, fit_intercept: bool) -> Array:
@@ -90,12 +123,13 @@ def _kept_features(layout: Layout, summary: SummaryStack, fit_intercept: bool) -
 
 def _in_units_of_y(summary: SummaryStack) -> tuple[SummaryStack, Array]:
     """With y over a power of two for each fit, so that its squares stay in range; and those."""
-    rows, residuals, origins, offsets, *_ = summary.factors  # copies, which are ours to change
+    rows, residuals, origins, offsets = (x.copy() for x in summary.factors[:4])
     sizes = abs(np.column_stack([rows[..., -1], residuals])).max(axis=1, keepdims=True)
     units = np.ldexp(1.0, np.frexp(sizes)[1])
     for values in rows[..., -1], residuals, origins[:, -1:], offsets[:, -1:]:
         values /= units
-    return summary, units
+    factors = Factors(rows, residuals, origins, offsets, *summary.factors[4:])
+    return summary._replace(factors=factors), units
 
 
 def _determined_by_centring(summary: SummaryStack, spans_ones: Array, n_threads: int) -> Array:
@@ -118,35 +152,21 @@ def _determined_by_centring(summary: SummaryStack, spans_ones: Array, n_threads:
     return is_determined | (spans_ones[:, None] & is_multiple)
 
 
-def _meat(
+def _robust_meat(
     scores: Scores, errors: str, clusters: Groups | None, n_rows: Array, freedom: Array
 ) -> tuple[Array, Array]:
     """And the factor for a small sample, which is NaN where no errors can be told."""
     if clusters is None:
-        meat, factors = scores.meat_of_rows(), n_rows / freedom
+        meat, factors = meat_of_rows(scores), n_rows / freedom
     else:
-        meat, counts = scores.meat_of_clusters(clusters)
+        meat, counts = meat_of_clusters(scores, clusters)
         factors = counts / np.where(counts > 1, counts - 1, np.nan) * (n_rows - 1) / freedom
     return meat, factors if errors == "HC1" else np.where(np.isnan(factors), np.nan, 1)
 
 
-def _r_squared(summary: SummaryStack, rss: Array, is_centred: Array) -> Array:
-    """About the mean of y if the model can fit a constant, and otherwise about zero."""
-    factors = summary.factors
-    squares = summary.target_variances()[:, 0]
-    squares += np.where(is_centred, 0, factors.means.values()[:, -1] ** 2)
-    return np.where(
-        squares > 0, np.maximum(0, 1 - rss / factors.roots / factors.roots / squares), np.nan
-    )
-
-
 def _names(problem: HostProblem, is_kept: Array) -> list[object]:
-    names = problem.layout.feature_names()
-    if names is None:
-        own = (
-            getattr(problem.design.value, "name", None)
-            if len(problem.design.shape) == 1
-            else None
-        )
-        names = [own] if own else [f"x{j}" for j in range(len(is_kept))]
+    names, design = problem.layout.feature_names(), problem.design
+    if names is None and len(design.shape) == 1 and getattr(design.value, "name", None):
+        names = [design.value.name]
+    names = names or [f"x{j}" for j in range(len(is_kept))]
     return [name for name, keeps in zip(names, is_kept, strict=True) if keeps]

@@ -98,7 +98,7 @@ def is_graded(rows: Array) -> bool:
 def principal_axes(rows: Array) -> tuple[Array, Array, Array]:
     """The SVD of no more rows than columns. Jacobi's method is as accurate in any units.
 
-    See Drmač and Veselić, SIAM J. Matrix Anal. Appl. 29, 2008.
+    See Drmač and Veselić, LAPACK Working Note 169.
     """
     if not is_graded(rows):
         return scipy.linalg.svd(rows, full_matrices=False, check_finite=False)

@@ -3,7 +3,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rowscale._fitting.batches import SingleFit
-from rowscale._fitting.sandwich import Model
+from rowscale._fitting.scores import Model
 from rowscale._fitting.sources import Source
 from rowscale._fitting.sums import Basis
 
