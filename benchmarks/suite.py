@@ -30,6 +30,7 @@ ALL = HEADLINE | CAPPED
 
 class _Benchmark:
     param_names = ("case", "contender")
+    timeout = 600  # The stock LassoCV takes seconds on sparse X, and the setup runs it twice.
 
     def setup(self, case, contender):
         self.exits = ExitStack()
