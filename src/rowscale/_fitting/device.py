@@ -168,11 +168,15 @@ class DeviceProblem(Problem):
             squares: Any = 0
             for part, rows in self._blocks(self.w, *(self._means if center else ())):
                 weighted = rows * self.w[..., part, None]
-                cross = cross + rows[..., :p].mT @ weighted
+                cross = cross + xp.matrix_transpose(rows[..., :p]) @ weighted
                 squares = squares + xp.sum(rows[..., p:] * weighted[..., p:], axis=-2)
             XtX, total = cross[..., :p], xp.sum(self.w, axis=-1)
             return Gram(
-                XtX / 2 + XtX.mT / 2, cross[..., p:], squares, *self._offsets(center), total
+                XtX / 2 + xp.matrix_transpose(XtX) / 2,
+                cross[..., p:],
+                squares,
+                *self._offsets(center),
+                total,
             )
 
     def compress(self, center: bool) -> CompressedData:
@@ -393,11 +397,11 @@ class DeviceProblem(Problem):
         if isinstance(self.weights, HostVector):
             root = xp.asarray(root, dtype=self.dtype, device=self.device)
         whitened, y = rows[..., :p] @ inverse, rows[..., p:]
-        weighted = (whitened * shares).mT
+        weighted = xp.matrix_transpose(whitened * shares)
         matrix = weighted @ whitened
         if alpha:
             penalty = inverse * (sqrt(alpha) / xp.where(root > 0, root, xp.ones_like(root)))
-            matrix = matrix + penalty.mT @ penalty
+            matrix = matrix + xp.matrix_transpose(penalty) @ penalty
         identity = xp.eye(inverse.shape[-1], dtype=self.dtype, device=self.device)
         u = xp.linalg.solve(identity + (matrix - devices.constant(matrix)), weighted @ y)
         coef, means = inverse @ u, self._means[0] + self._means[1]
