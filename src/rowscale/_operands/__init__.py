@@ -113,4 +113,8 @@ def _class_for(kind: type) -> Reader | None:
         from rowscale._operands.array_api import DeviceArray
 
         return DeviceArray
+    if is_from(kind, "cupyx.scipy.sparse", "spmatrix", "sparray"):
+        from rowscale._operands.sparse_cupy import CupyMatrix
+
+        return CupyMatrix
     return None

@@ -1,7 +1,8 @@
 """PyTorch, JAX, CuPy and other Array API arrays, computed by their own library."""
 
 import sys
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from rowscale._norms import Norm
 from rowscale._operands import devices
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.dense import Dense
-from rowscale._operands.device_norms import normalizing_steps, scaled_norms
+from rowscale._operands.device_norms import Join, normalizing_steps, scaled_norms
 from rowscale._operands.device_weights import DeviceVector, widest_float
 from rowscale._threads import Threads
 from rowscale._validation import FLOAT64_ROUNDOFF, Array, check_real
@@ -26,11 +27,12 @@ from rowscale._writes import Writes
 _WHOLE = slice(None)
 
 
-class DeviceArray(Operand):
+class DeviceOperand(Operand):
+    """What dense and sparse data share. Its `value` is an array of its library."""
+
     computed_by = "library"
 
     def __init__(self, name: str, value: Any, threads: Threads) -> None:
-        devices.check_dense(name, value)
         super().__init__(name, value, threads)
         self.xp = compat.array_namespace(value)
 
@@ -62,6 +64,41 @@ class DeviceArray(Operand):
     def norms(self, norm: Norm) -> Any:
         return self.measure(norm)
 
+    def place(self, vector: Vector) -> Any:
+        xp = self.xp
+        if isinstance(vector, DeviceVector) and vector.xp is xp:
+            return self.beside(vector.values)
+        values = vector.packed()
+        is_single = values.dtype == np.float32 or self.widest == xp.float32
+        with np.errstate(over="ignore"), devices.computing_on(self.value):
+            values = np.array(values, np.float32 if is_single else np.float64)
+            return xp.asarray(values, device=devices.device_of(self.value))
+
+    def beside(self, array: Any) -> Any:
+        """An array of the same library, on the same device."""
+        device = devices.device_of(self.value)
+        if device is None or devices.device_of(array) in (device, None):
+            return array
+        if array.dtype == self.xp.float64:
+            array = self.xp.astype(array, self.widest, copy=False)
+        return compat.to_device(array, device)
+
+    @abstractmethod
+    def reduce_lines(
+        self, axis: int, join: Join, term: Callable[[Any], Any], scales: Any = None
+    ) -> Any:
+        """Join `term` of the values along `axis`, in the widest dtype, each line scaled."""
+
+    @abstractmethod
+    def _multiply(
+        self, steps: list[Any], axis: int, *, offsets: Any = None, into: Any, writes: Writes
+    ) -> Any:
+        """By each vector of factors in turn."""
+
+    def _product_dtype(self, factors: Any, result: Any) -> Any:
+        wide = self.xp.result_type(self.dtype, factors.dtype)
+        return wide if result == self.dtype else self.xp.result_type(wide, self.widest)
+
     def _dtype_for(self, writes: Writes) -> Any:
         if writes.dtype is None:
             return self.dtype
@@ -74,14 +111,32 @@ class DeviceArray(Operand):
             )
         return getattr(self.xp, name)
 
+
+class DeviceArray(DeviceOperand):
+    def __init__(self, name: str, value: Any, threads: Threads) -> None:
+        devices.check_dense(name, value)
+        super().__init__(name, value, threads)
+
+    def reduce_lines(
+        self, axis: int, join: Join, term: Callable[[Any], Any], scales: Any = None
+    ) -> Any:
+        xp, value = self.xp, self.value if self.value.ndim == 2 else self.value[:, None]
+        wide, reduce = xp.result_type(self.dtype, self.widest), getattr(xp, join)
+        if 0 in value.shape:
+            return xp.sum(xp.abs(xp.astype(value, wide)), axis=axis)
+        results = []
+        for part in self.parts(value):
+            rows = xp.astype(value[part, :], wide, copy=devices.needs_gradient(value))
+            if scales is not None:
+                rows = rows * (scales[part, None] if axis else scales)
+            results.append(reduce(term(rows), axis=axis))
+        return xp.concat(results) if axis else reduce(xp.stack(results), axis=0)
+
     def _multiply(
         self, steps: list[Any], axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
-        """By each vector of factors in turn."""
         xp, value, dtype = self.xp, self.value, self._dtype_for(writes)
-        wide = xp.result_type(self.dtype, steps[0].dtype) if offsets is None else offsets.dtype
-        if dtype != self.dtype:
-            wide = xp.result_type(wide, self.widest)
+        wide = self._product_dtype(steps[0] if offsets is None else offsets, dtype)
         is_tracked = devices.needs_gradient(value, *steps)
         if axis == 0 and value.ndim == 2:
             steps = [factors[:, None] for factors in steps]
@@ -142,7 +197,7 @@ class DeviceArray(Operand):
     def as_vector(self, beside: Sequence[Operand]) -> Vector:
         xp, value = self.xp, self.value
         check_real(self.name, value.dtype, not xp.isdtype(value.dtype, "complex floating"))
-        kin = [isinstance(x, DeviceArray) and x.xp is xp for x in beside]
+        kin = [isinstance(x, DeviceOperand) and x.xp is xp for x in beside]
         if not (
             devices.is_traced(value)
             or (any(kin) and devices.may_have_derivative(value))
@@ -168,25 +223,6 @@ class DeviceArray(Operand):
         if xp.isdtype(dtype, "real floating"):
             return max(float(xp.finfo(dtype).eps) / 2, FLOAT64_ROUNDOFF)
         return 0.0
-
-    def place(self, vector: Vector) -> Any:
-        xp = self.xp
-        if isinstance(vector, DeviceVector) and vector.xp is xp:
-            return self.beside(vector.values)
-        values = vector.packed()
-        is_single = values.dtype == np.float32 or self.widest == xp.float32
-        with np.errstate(over="ignore"), devices.computing_on(self.value):
-            values = np.array(values, np.float32 if is_single else np.float64)
-            return xp.asarray(values, device=devices.device_of(self.value))
-
-    def beside(self, array: Any) -> Any:
-        """An array of the same library, on the same device."""
-        device = devices.device_of(self.value)
-        if device is None or devices.device_of(array) in (device, None):
-            return array
-        if array.dtype == self.xp.float64:
-            array = self.xp.astype(array, self.widest, copy=False)
-        return compat.to_device(array, device)
 
     def parts(self, vector: Any) -> list[slice]:
         """Slices of rows that keep the temporaries small beside the data."""

@@ -1,52 +1,40 @@
-"""The norms of an Array API array, by its own library."""
+"""The norms of data on a device, by its own library."""
 
-from collections.abc import Callable
+from functools import partial
 from math import frexp
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rowscale._norms import Norm
 from rowscale._operands import devices
 
 if TYPE_CHECKING:
-    from rowscale._operands.array_api import DeviceArray
+    from rowscale._operands.array_api import DeviceOperand
+
+Join = Literal["sum", "max"]
 
 
-def scaled_norms(source: "DeviceArray", norm: Norm) -> tuple[Any, Any]:
+def scaled_norms(source: "DeviceOperand", norm: Norm) -> tuple[Any, Any]:
     """The norms of the lines, each times a power of two that keeps it in range; and those.
 
     The scales are None if it is known that none is needed.
     """
     xp, value = source.xp, source.value
     norm.check_dtype(source.name, value.dtype, xp.isdtype(value.dtype, "complex floating"))
-    value = value if value.ndim == 2 else value[:, None]
-    wide = xp.result_type(source.dtype, source.widest)
-    if 0 in value.shape:
-        zeros = xp.sum(xp.abs(xp.astype(value, wide)), axis=norm.axis)
-        return zeros, None
-
-    def reduced(reduce: Any, term: Callable[[Any], Any], scales: Any = None) -> Any:
-        results = []
-        for part in source.parts(value):
-            rows = xp.astype(value[part, :], wide, copy=devices.needs_gradient(value))
-            if scales is not None:
-                rows = rows * (scales[part, None] if norm.axis else scales)
-            results.append(reduce(term(rows), axis=norm.axis))
-        return xp.concat(results) if norm.axis else reduce(xp.stack(results), axis=0)
-
+    reduced = partial(source.reduce_lines, norm.axis)
     if norm.name == "l0":
-        return reduced(xp.sum, lambda x: xp.astype(x != 0, source.widest)), None
-    largest = reduced(xp.max, xp.abs)
+        return reduced("sum", lambda x: xp.astype(x != 0, source.widest)), None
+    largest = reduced("max", xp.abs)
     scales = _scales_for(xp, devices.constant(largest))
     if norm.name == "max":
         return largest if scales is None else largest * scales, scales
     if norm.name != "l2":
-        return reduced(xp.sum, xp.abs if norm.name == "l1" else lambda x: x, scales), scales
-    squares = reduced(xp.sum, lambda x: xp.abs(x) ** 2, scales)
+        return reduced("sum", xp.abs if norm.name == "l1" else lambda x: x, scales), scales
+    squares = reduced("sum", lambda x: xp.abs(x) ** 2, scales)
     is_zero = squares == 0  # the root of 0 has no gradient
     return xp.where(is_zero, squares, xp.sqrt(xp.where(is_zero, squares + 1, squares))), scales
 
 
-def normalizing_steps(source: "DeviceArray", norm: Norm) -> list[Any]:
+def normalizing_steps(source: "DeviceOperand", norm: Norm) -> list[Any]:
     """Factors to apply in turn. All but one are powers of two, for what would overflow."""
     xp, (norms, scales) = source.xp, scaled_norms(source, norm)
     is_zero, ones = norms == 0, xp.ones_like(norms)

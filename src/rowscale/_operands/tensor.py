@@ -20,8 +20,12 @@ DTYPES = {getattr(torch, x): np.dtype(x) for x in [*_NAMES, "complex64", "comple
 def read_tensor(name: str, value: Any, threads: Threads) -> Operand:
     if str(value.layout).startswith("torch.sparse"):
         with no_fork:
-            from rowscale._operands.sparse_tensor import SparseTensor
-        return SparseTensor(name, value, threads)
+            if value.is_cpu:
+                from rowscale._operands.sparse_tensor import SparseTensor
+
+                return SparseTensor(name, value, threads)
+            from rowscale._operands.sparse_device_tensor import SparseDeviceTensor
+        return SparseDeviceTensor(name, value, threads)
     return (
         HostTensor(name, value, threads) if is_plain(value) else _by_torch(name, value, threads)
     )

@@ -1,0 +1,33 @@
+"""PyTorch's sparse tensors on a device."""
+
+from typing import Any
+
+import torch
+
+from rowscale._operands.base import Operand
+from rowscale._operands.device_entries import Entries
+from rowscale._operands.device_norms import Join
+from rowscale._operands.device_sparse import DeviceSparse
+from rowscale._operands.sparse_layouts import read_layout, refuse_gradients, tensor_like
+
+
+class SparseDeviceTensor(DeviceSparse):
+    kind, to_host = torch.Tensor, "cpu"
+
+    def among(self, arguments: tuple[Any, ...]) -> Operand:
+        refuse_gradients(self.name, arguments)
+        return self
+
+    def _entries_of(self, name: str, matrix: Any) -> Entries:
+        format, (*pattern, data) = read_layout(name, matrix)
+        shape = (*matrix.shape, 1)[:2]
+        if format == "coo":
+            return Entries(format, shape, data, None, dict(enumerate(pattern[0])))
+        return Entries(format, shape, data, pattern[0], {int(format == "csr"): pattern[1]})
+
+    def _with_values(self, data: Any) -> Any:
+        _, (*pattern, _) = read_layout(self.name, self.matrix)
+        return tensor_like(self.matrix, *(x.clone() for x in pattern), data)
+
+    def _join_at(self, totals: Any, lines: Any, terms: Any, join: Join) -> None:
+        totals.scatter_reduce_(0, lines.long(), terms, "sum" if join == "sum" else "amax")

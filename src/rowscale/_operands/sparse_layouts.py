@@ -1,0 +1,51 @@
+"""The arrays of PyTorch's sparse tensors, wherever they are."""
+
+from typing import Any
+
+import torch
+
+_FORMATS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
+
+
+def read_layout(name: str, tensor: Any) -> tuple[str, list[Any]]:
+    """The format, and the arrays of the pattern followed by the values."""
+    kind = None
+    if tensor.layout not in _FORMATS:
+        kind = "dense" if tensor.layout is torch.strided else "blocked"
+    elif tensor.dense_dim():
+        kind = "hybrid"
+    elif tensor.ndim not in (1, 2):
+        kind = "batched" if tensor.ndim else "0-D"
+    elif tensor.is_meta:
+        kind = "meta"
+    if kind:
+        raise TypeError(
+            f"{name} is a {kind} tensor of the layout {tensor.layout}, which is not supported; "
+            "pass a plain 2-D CSR, CSC or COO one"
+        )
+    if tensor.requires_grad:
+        raise TypeError(
+            f"{name} is a sparse tensor that needs a gradient, which it cannot get; detach it"
+        )
+    format = _FORMATS[tensor.layout]
+    if format == "coo":  # only these two give the entries of a tensor that is not coalesced
+        return format, [tensor._indices(), tensor._values()]
+    if format == "csr":
+        return format, [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return format, [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+
+
+def tensor_like(tensor: Any, *arrays: Any) -> Any:
+    """One that holds these arrays, in the order of `read_layout`."""
+    options = {"size": tensor.shape, "device": arrays[0].device, "check_invariants": False}
+    if tensor.layout is torch.sparse_coo:
+        return torch.sparse_coo_tensor(*arrays, is_coalesced=tensor.is_coalesced(), **options)
+    return torch.sparse_compressed_tensor(*arrays, layout=tensor.layout, **options)
+
+
+def refuse_gradients(name: str, arguments: tuple[Any, ...]) -> None:
+    if any(isinstance(x, torch.Tensor) and x.requires_grad for x in arguments):
+        raise TypeError(
+            f"{name} is a sparse tensor, through which no gradient is passed, but "
+            "another argument needs one; detach it"
+        )
