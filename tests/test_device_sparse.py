@@ -196,6 +196,20 @@ def test_a_corrupt_matrix_is_refused_before_any_write(device, name, array, messa
     assert (device.stored(X).tolist(), y.tolist()) == ([1, 2], [1, 1])
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_narrow_indices_are_not_taken_for_a_mask(device, dtype):
+    matrix = sp.csr_array(np.eye(3)[[2, 2, 1]])
+    matrix.indices, matrix.indptr = matrix.indices.astype(dtype), matrix.indptr.astype(dtype)
+    with pytest.raises(ValueError, match="not int32 or int64"):
+        scale_columns(device.put(matrix), [10, 20, 30])
+
+
+@pytest.mark.parametrize("device", ["matrices scipy"], indirect=True)
+def test_a_shape_whose_places_would_overflow_is_refused(device):
+    with pytest.raises(ValueError, match="too large"):
+        norms(sp.csr_matrix(([3.0, 4, 5], [1, 0, 0], [0, 2, 2, 2, 2, 3]), shape=(5, 2**62)))
+
+
 def test_refusals_write_nothing(device):
     matrix = sp.csr_array(np.diag([1.0, 2]))
     X, y = device.put(matrix), np.ones(2)

@@ -116,6 +116,22 @@ def test_what_is_not_supported_is_named():
         scale_rows(eye, torch.ones(4, requires_grad=True))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # in PyTorch's forward mode
+@pytest.mark.parametrize("operand", ["SparseTensor", "SparseDeviceTensor"])
+def test_no_derivative_is_dropped(operand, monkeypatch):
+    from rowscale._operands import sparse_device_tensor, sparse_tensor
+
+    kind = (vars(sparse_tensor) | vars(sparse_device_tensor))[operand]
+    monkeypatch.setattr(sparse_tensor, "SparseTensor", kind)
+    X, ones, forward = torch.eye(3).to_sparse(), torch.ones(3), torch.autograd.forward_ad
+    for transform in torch.func.jacfwd, torch.func.jacrev, torch.func.vmap:
+        with pytest.raises(TypeError, match="no gradient is passed"):
+            transform(lambda w: scale_rows(X, w).to_dense().sum())(ones)
+    with forward.dual_level(), pytest.raises(TypeError, match="another argument needs one"):
+        rescale_data(X, ones, forward.make_dual(4 * ones, ones), inplace=True)
+    assert (X.values().tolist(), ones.tolist()) == ([1, 1, 1], [1, 1, 1])
+
+
 @LAYOUTS
 def test_nothing_is_copied_in_place(layout):
     X, w = tensor_of(values((5000, 100)), layout), weights(5000)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import array_api_compat as compat
 
-PIECE = 1 << 22  # entries, whose temporaries take up to about 200 MB
+PIECE = 1 << 22  # entries, whose temporaries take about 250 MB
 BANDS = 31  # into which unsorted COO entries are dealt, to find their duplicates
 
 
@@ -66,7 +66,7 @@ class Entries(NamedTuple):
         """The places and values, in parts such that no two parts share a place."""
         pieces = self.pieces()
         if len(pieces) > 1 and self.indptr is None:
-            yield from map(self._band, range(BANDS))
+            yield from (x for x in map(self._band, range(BANDS)) if x[0].shape[0])
             return
         for piece in self._whole_segments() if len(pieces) > 1 else pieces:
             yield self.places(piece), self.data[piece]
@@ -78,6 +78,10 @@ class Entries(NamedTuple):
         lengths += [] if indptr is None else [(indptr, self.shape[self.major_axis] + 1)]
         if any(tuple(x.shape) != (length,) for x, length in lengths):
             self._refuse(name, "the lengths of its arrays do not match each other or its shape")
+        if any(x.dtype not in (xp.int32, xp.int64) for x in self.pattern()):
+            self._refuse(name, "its indices are not int32 or int64")
+        if self.shape[0] * self.shape[1] >= 1 << 63:  # which `places` could not number
+            raise ValueError(f"{name} has shape {self.shape}, which is too large for a device")
         is_sound = [
             (xp.min(index) >= 0) & (xp.astype(xp.max(index), xp.int64) < self.shape[axis])
             for axis, index in self.indices.items()

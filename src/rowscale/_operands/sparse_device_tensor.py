@@ -23,7 +23,10 @@ class SparseDeviceTensor(DeviceSparse):
         shape = (*matrix.shape, 1)[:2]
         if format == "coo":
             return Entries(format, shape, data, None, dict(enumerate(pattern[0])))
-        return Entries(format, shape, data, pattern[0], {int(format == "csr"): pattern[1]})
+        indptr, indices = pattern
+        return Entries(
+            format, shape, data, indptr.contiguous(), {int(format == "csr"): indices}
+        )
 
     def _with_values(self, data: Any) -> Any:
         _, (*pattern, _) = read_layout(self.name, self.matrix)

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from rowscale._operands.devices import is_traced, may_have_derivative
+
 _FORMATS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 
 
@@ -21,7 +23,7 @@ def read_layout(name: str, tensor: Any) -> tuple[str, list[Any]]:
     if kind:
         raise TypeError(
             f"{name} is a {kind} tensor of the layout {tensor.layout}, which is not supported; "
-            "pass a plain 2-D CSR, CSC or COO one"
+            "pass a plain 2-D CSR, CSC or COO one" + ", like X" * name.startswith("out")
         )
     if tensor.requires_grad:
         raise TypeError(
@@ -29,10 +31,17 @@ def read_layout(name: str, tensor: Any) -> tuple[str, list[Any]]:
         )
     format = _FORMATS[tensor.layout]
     if format == "coo":  # only these two give the entries of a tensor that is not coalesced
-        return format, [tensor._indices(), tensor._values()]
-    if format == "csr":
-        return format, [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
-    return format, [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+        arrays = [tensor._indices(), tensor._values()]
+    elif format == "csr":
+        arrays = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    else:
+        arrays = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    if is_traced(arrays[-1]):
+        raise TypeError(
+            f"{name} is a sparse tensor, through which no gradient is passed, so it cannot be "
+            f"used under torch.func; pass {name}.to_dense()"
+        )
+    return format, arrays
 
 
 def tensor_like(tensor: Any, *arrays: Any) -> Any:
@@ -44,8 +53,14 @@ def tensor_like(tensor: Any, *arrays: Any) -> Any:
 
 
 def refuse_gradients(name: str, arguments: tuple[Any, ...]) -> None:
-    if any(isinstance(x, torch.Tensor) and x.requires_grad for x in arguments):
+    if any(isinstance(x, torch.Tensor) and _has_derivative(x) for x in arguments):
         raise TypeError(
             f"{name} is a sparse tensor, through which no gradient is passed, but "
             "another argument needs one; detach it"
         )
+
+
+def _has_derivative(tensor: Any) -> bool:
+    """A sparse tensor has no forward mode, and cannot even be asked for its tangent."""
+    is_dense = tensor.layout is torch.strided
+    return may_have_derivative(tensor) if is_dense else tensor.requires_grad
