@@ -46,6 +46,11 @@ class DeviceOperand(Operand):
         is_float = self.xp.isdtype(self.value.dtype, ("real floating", "complex floating"))
         return self.value.dtype if is_float else self.widest
 
+    @cached_property
+    def sum_dtype(self) -> Any:
+        """The widest float or, for complex data, its complex kin."""
+        return self.xp.result_type(self.dtype, self.widest)
+
     def transform(
         self, factors: Any, axis: int, *, offsets: Any = None, into: Any, writes: Writes
     ) -> Any:
@@ -121,7 +126,7 @@ class DeviceArray(DeviceOperand):
         self, axis: int, join: Join, term: Callable[[Any], Any], scales: Any = None
     ) -> Any:
         xp, value = self.xp, self.value if self.value.ndim == 2 else self.value[:, None]
-        wide, reduce = xp.result_type(self.dtype, self.widest), getattr(xp, join)
+        wide, reduce = self.sum_dtype, getattr(xp, join)
         if 0 in value.shape:
             return xp.sum(xp.abs(xp.astype(value, wide)), axis=axis)
         results = []
@@ -176,7 +181,7 @@ class DeviceArray(DeviceOperand):
 
     def means(self, weights: Vector) -> Any:
         xp, value = self.xp, self.value
-        wide = xp.result_type(self.dtype, self.widest)
+        wide = self.sum_dtype
         with devices.computing_on(value):
             shares = self.place(weights.shares())
             shares = xp.astype(shares if value.ndim == 1 else shares[:, None], wide)

@@ -106,8 +106,7 @@ class DeviceSparse(DeviceOperand):
 
     def _summed(self, axis: int) -> Iterator[tuple[Any, Any]]:
         """The values in the widest dtype, with duplicates summed; and their lines."""
-        xp, entries = self.xp, self._entries
-        wide = xp.result_type(self.dtype, self.widest)
+        xp, entries, wide = self.xp, self._entries, self.sum_dtype
         if self._has_no_duplicates:
             for piece in entries.pieces():
                 yield entries.lines(axis, piece), xp.astype(entries.data[piece], wide)

@@ -10,7 +10,14 @@ from rowscale._norms import Norm
 from rowscale._operands.base import Operand, unwrapped
 from rowscale._operands.sparse import Sparse
 from rowscale._operands.sparse_layouts import read_layout, refuse_gradients, tensor_like
-from rowscale._operands.tensor import DTYPES, as_tensor, note_write, view, within_torch_limit
+from rowscale._operands.tensor import (
+    DTYPES,
+    as_tensor,
+    checked_tensor,
+    note_write,
+    view,
+    within_torch_limit,
+)
 from rowscale._threads import Threads
 from rowscale._validation import Array
 from rowscale._writes import Writes
@@ -51,14 +58,7 @@ class SparseTensor(Sparse):
         dtype = writes.dtype_for(self.name, self.value.dtype, "fd")
         if into is None:
             return None
-        tensor, label = unwrapped(into), writes.target_name(self.name)
-        writes.check_target(
-            self.name,
-            tensor,
-            kind=torch.Tensor,
-            shape=self.shape,
-            dtype=getattr(torch, dtype.name),
-        )
+        tensor, label = checked_tensor(self, into, dtype, writes), writes.target_name(self.name)
         if tensor.layout is not self.tensor.layout:
             raise TypeError(f"{label} has the layout {tensor.layout}, not {self.tensor.layout}")
         note_write(label, tensor, writes)

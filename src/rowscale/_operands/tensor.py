@@ -73,14 +73,7 @@ class HostTensor(Dense):
         if into is None:  # NumPy asks for huge pages, which fill four times as fast
             target = np.empty_like(self.value, dtype, "C" if 0 in self.value.strides else "K")
             return torch.from_numpy(target), target
-        tensor, label = unwrapped(into), writes.target_name(self.name)
-        writes.check_target(
-            self.name,
-            tensor,
-            kind=torch.Tensor,
-            shape=self.shape,
-            dtype=getattr(torch, dtype.name),
-        )
+        tensor, label = checked_tensor(self, into, dtype, writes), writes.target_name(self.name)
         note_write(label, tensor, writes)
         target = self.value if tensor is self.tensor else view(tensor)
         writes.claim(self.name, self.value, target)
@@ -98,6 +91,15 @@ def as_tensor(result: Any) -> Any:
     array = np.asarray(result)
     is_rank = array.dtype.kind == "i"  # which has this dtype on any device
     return torch.from_numpy(array.astype(np.int32) if is_rank else array)
+
+
+def checked_tensor(source: Operand, into: Any, dtype: np.dtype[Any], writes: Writes) -> Any:
+    """The target, if it is a tensor that can hold the source's result."""
+    tensor, wanted = unwrapped(into), getattr(torch, dtype.name)
+    writes.check_target(
+        source.name, tensor, kind=torch.Tensor, shape=source.shape, dtype=wanted
+    )
+    return tensor
 
 
 def note_write(label: str, tensor: Any, writes: Writes) -> None:
